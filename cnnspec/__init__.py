@@ -1,0 +1,57 @@
+"""A small language for convolutional networks: check shapes and budgets, compile, run and draw.
+
+Each name is imported on first use, so that checking a spec never loads NumPy or PyTorch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cnnspec.backends.numpy import to_numpy
+    from cnnspec.backends.torch import to_torch
+    from cnnspec.checker import load, loads
+    from cnnspec.data.weights import init_weights
+    from cnnspec.diagnostics import CallError, SpecError
+    from cnnspec.importers import from_onnx, from_torch
+    from cnnspec.ir import Network
+    from cnnspec.optimize import optimize
+
+__all__ = [
+    "CallError",
+    "Network",
+    "SpecError",
+    "from_onnx",
+    "from_torch",
+    "init_weights",
+    "load",
+    "loads",
+    "optimize",
+    "to_numpy",
+    "to_torch",
+]
+
+_HOMES = {
+    "CallError": "diagnostics",
+    "Network": "ir",
+    "SpecError": "diagnostics",
+    "from_onnx": "importers",
+    "from_torch": "importers",
+    "init_weights": "data.weights",
+    "load": "checker",
+    "loads": "checker",
+    "optimize": "optimize",
+    "to_numpy": "backends.numpy",
+    "to_torch": "backends.torch",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cnnspec' has no attribute {name!r}")
+    if name in ("to_torch", "optimize"):
+        import_module("cnnspec.diagnostics").require(name, "torch")
+    return getattr(import_module(f"cnnspec.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Figures derived from a network: costs, receptive fields and differences."""

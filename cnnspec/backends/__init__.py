@@ -1,0 +1,1 @@
+"""Each backend lowers the IR by itself and never imports another."""

@@ -1,0 +1,53 @@
+"""The `cnnspec` command. Each subcommand is the `command` of the module named after it, loaded only when called."""
+
+import sys
+from importlib import import_module
+from keyword import iskeyword
+from typing import Any
+
+import click
+
+from cnnspec.cli.output import show_diagnostics
+from cnnspec.diagnostics import CallError, SpecError
+from cnnspec.diagnostics.text import printable
+
+COMMANDS = (
+    *("check", "summary", "diff", "sweep", "fmt", "draw", "compile", "run"),
+    *("train", "eval", "verify", "explore", "import", "zoo", "lsp"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"cnnspec.cli.{cmd_name}{'_' * iskeyword(cmd_name)}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """The one boundary where errors become messages and exit statuses."""
+        try:
+            return super().invoke(ctx)
+        except SpecError as error:
+            show_diagnostics(error.diagnostics, err=True)
+            sys.exit(1)
+        except BrokenPipeError:
+            raise
+        except (CallError, OSError, MemoryError) as error:
+            lines = (str(error) or "out of memory").split("\n")
+            click.echo("error: " + "\n".join(map(printable, lines)), err=True)
+            sys.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="cnnspec")
+def main() -> None:
+    """Check, compile, run and draw convolutional networks.
+
+    SPEC is a path, - for standard input, or zoo:NAME for a spec that ships with cnnspec.
+
+    Exit status: 0 fine; 1 a spec is wrong, over budget or fails verification; 2 the call is wrong.
+    """

@@ -1,0 +1,1 @@
+"""Weights, images and data sets."""

@@ -1,0 +1,35 @@
+"""Writing a file whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cnnspec.diagnostics import CallError
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yields a scratch path with the same extension, which takes the place of `path` if the body succeeds."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise CallError(f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not a regular file'}")
+    scratch = target.with_name(f".{os.urandom(6).hex()}{target.suffix}")
+    try:
+        scratch.touch(exist_ok=False)
+        mode = (target if target.exists() else scratch).stat().st_mode
+        yield scratch
+        with scratch.open("rb+") as written:
+            os.fsync(written.fileno())
+        scratch.chmod(mode)
+        scratch.replace(target)
+    except OSError as error:
+        raise CallError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def write_whole(path: str | os.PathLike[str], content: str | bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)

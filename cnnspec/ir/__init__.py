@@ -1,0 +1,8 @@
+"""The frozen, validated form of a network, which everything after the checker reads."""
+
+from cnnspec.ir.names import INPUT
+from cnnspec.ir.network import Budget, Input, Network, Node, Scope
+from cnnspec.ir.shapes import Shape
+from cnnspec.ir.window import Window
+
+__all__ = ["INPUT", "Budget", "Input", "Network", "Node", "Scope", "Shape", "Window"]

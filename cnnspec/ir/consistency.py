@@ -1,0 +1,64 @@
+"""What a network read from JSON must satisfy. The checker's own networks do so by construction."""
+
+from math import prod
+
+from cnnspec.ir.layers import Merge
+from cnnspec.ir.names import INPUT, model_name_problem, path_problem, prefixes
+from cnnspec.ir.network import Network, Node
+from cnnspec.ir.shapes import Shape
+
+
+def check_consistency(net: Network) -> None:
+    if problem := model_name_problem(net.name):
+        raise ValueError(f"{net.name!r} cannot name a model: {problem}")
+    _check_names(net)
+    _check_scopes(net)
+    shapes: dict[str, Shape] = {INPUT: net.input.shape}
+    for node in net.layers:
+        _check_node(node, shapes)
+        shapes[node.name] = node.shape
+    ends = [*net.outputs, *(name for scope in net.scopes for name in (scope.input, scope.output))]
+    if not net.outputs or not shapes.keys() >= set(ends):
+        raise ValueError("the outputs, and the ends of each scope, must name layers or the input")
+    if not net.fixed_size and any(node.facts.pins_size for node in net.layers):
+        raise ValueError("fixed_size must be true where a layer was resolved from its input's size")
+
+
+def _check_names(net: Network) -> None:
+    paths = [*(node.name for node in net.layers), *(scope.path for scope in net.scopes)]
+    for path in paths:
+        if problem := path_problem(path):
+            raise ValueError(f"{path!r} cannot name a step: {problem}")
+    if len({INPUT, *paths}) != len(paths) + 1:
+        raise ValueError("two steps have one path")
+    for scope in net.scopes:
+        words = [name for name, _ in scope.arguments] + ([] if scope.block is None else [scope.block])
+        if not all(word.isidentifier() for word in words):
+            raise ValueError(f"the block or a parameter of {scope.path!r} is not a plain name")
+
+
+def _check_scopes(net: Network) -> None:
+    taken = {*net.nodes, *(scope.path for scope in net.scopes)}
+    parents = {scope.path: scope.parent for scope in net.scopes}
+    for path, scope in (parents | {node.name: node.scope for node in net.layers}).items():
+        innermost = next((prefix for prefix in reversed(prefixes(path)) if prefix in taken), "")
+        if scope != innermost or scope in net.nodes:
+            raise ValueError(f"{path!r} does not lie directly in the scope {scope!r}")
+    entered: list[str] = []
+    around: list[str] = []
+    for node in net.layers:
+        before, around = around, [prefix for prefix in prefixes(node.name) if prefix in parents]
+        entered += [scope for scope in around if scope not in before]
+    if entered != list(parents):
+        raise ValueError("each scope must hold consecutive layers, and be listed in the order entered")
+
+
+def _check_node(node: Node, earlier: dict[str, Shape]) -> None:
+    if tuple(earlier.get(name) for name in node.inputs) != node.input_shapes:
+        raise ValueError(f"{node.name} must read earlier layers, with the shapes that they give")
+    if not node.inputs or (len(node.inputs) > 1) != isinstance(node.layer, Merge):
+        raise ValueError(f"{node.name} cannot take {len(node.inputs)} inputs")
+    facts = node.facts
+    derived = (facts.shape, facts.params, sum(map(prod, facts.buffers.values())), facts.macs)
+    if (node.shape, node.params, node.buffers, node.macs) != derived:
+        raise ValueError(f"{node.name}'s shape, params, buffers and macs must be {derived}")

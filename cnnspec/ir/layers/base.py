@@ -1,0 +1,119 @@
+"""What every layer is: a frozen set of options, and one method that says what follows from them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import prod
+from typing import TYPE_CHECKING, ClassVar, Literal, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict
+
+from cnnspec.diagnostics import Mistake
+from cnnspec.diagnostics.wording import counted, listed
+from cnnspec.ir.layers.options import Expects
+from cnnspec.ir.shapes import Shape, plane, show
+from cnnspec.ir.window import Reach, Window
+
+Family = Literal["convolution", "pooling", "dense", "normalization", "activation", "layout", "merge"]
+
+
+class Frozen(BaseModel):
+    # Deferring the build means a check pays only for the layers that its spec uses.
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a layer does to inputs of given shapes. Weights and buffers have PyTorch's names and layouts."""
+
+    shape: Shape
+    weights: Mapping[str, Shape] = field(default_factory=dict)
+    buffers: Mapping[str, Shape] = field(default_factory=dict)
+    macs: int = 0
+    masked: int = 0
+    """Stored weights that `connections` switches off."""
+    windows: tuple[Window, ...] = ()
+    """Rows then columns, for the layers that slide a kernel."""
+    reach: tuple[Reach, ...] = ()
+    """Rows then columns; empty where each position reads only itself."""
+    pins_size: bool = False
+    """Whether something was resolved from the input's height or width."""
+
+    @property
+    def params(self) -> int:
+        return sum(map(prod, self.weights.values())) - self.masked
+
+
+class Layer(Frozen):
+    """The fields after `kind` are the layer's options, and its docstring is its entry in the reference."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def kind(self) -> str: ...
+
+    family: ClassVar[Family]
+    positional: ClassVar[tuple[str, ...]] = ()
+    """The options that may be given by position."""
+    in_place: ClassVar[bool] = False
+    """Whether the output can take the memory of an input: true of elementwise layers and reshapes."""
+
+    def resolve(self, shape: Shape, /) -> Facts:
+        """Raises `Mistake` if the layer cannot take this shape."""
+        return Facts(shape)
+
+    @classmethod
+    def options(cls) -> list[str]:
+        named = [name for name in cls.model_fields if name != "kind" and name not in cls.positional]
+        return [*cls.positional, *named]
+
+    @classmethod
+    def choices(cls, option: str) -> tuple[str, ...]:
+        """The words that an option takes."""
+        words = _words(cls.model_fields[option].annotation)
+        return ("valid", *words) if "same" in words else words
+
+    @classmethod
+    def expects(cls, option: str) -> str:
+        """What an option takes, in words."""
+        found = [item.words for item in cls.model_fields[option].metadata if isinstance(item, Expects)]
+        return found[-1] if found else listed(cls.choices(option), "or")
+
+    def image(self, shape: Shape) -> tuple[int, int, int]:
+        """Height, width and channels, for the layers that cannot take a vector."""
+        if len(shape) != 3:
+            raise Mistake(
+                "needs-image",
+                f"{self.kind} needs an image, but its input is a vector of {shape[0]}",
+                f"move it before the flatten or fc, or make an image first, as with reshape(1x1x{shape[0]})",
+            )
+        return shape[0], shape[1], shape[2]
+
+
+def whole_plane(shape: Shape) -> tuple[Reach, ...]:
+    """The reach of a layer whose every output reads every position."""
+    return tuple(map(Reach.everything, plane(shape)))
+
+
+def check_groups(groups: int, count: int, what: str) -> None:
+    if count % groups:
+        divisors = [n for n in range(1, min(count, 4096) + 1) if count % n == 0]
+        raise Mistake(
+            "groups-mismatch",
+            f"{count} {what} do not split into {groups} equal groups",
+            f"groups must divide {count}: use {listed(divisors, 'or')}, or make the {what} a multiple of {groups}",
+        )
+
+
+def check_per_channel(name: str, values: tuple[float, ...], shape: Shape) -> None:
+    if len(values) not in (1, shape[-1]):
+        raise Mistake(
+            "channel-mismatch",
+            f"{name} has {len(values)} values, but a {show(shape)} input has {counted(shape[-1], 'channel')}",
+            "give one number, or one for each channel",
+        )
+
+
+def _words(annotation: object) -> tuple[str, ...]:
+    if get_origin(annotation) is Literal:
+        return get_args(annotation)
+    return tuple(word for part in get_args(annotation) for word in _words(part))

@@ -1,0 +1,248 @@
+"""Layers that multiply by weights: convolutions, fixed filters and the fully connected layer."""
+
+from dataclasses import replace
+from math import prod
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from cnnspec.diagnostics import Mistake
+from cnnspec.diagnostics.wording import counted, listed
+from cnnspec.ir.layers.base import Facts, Layer, check_groups
+from cnnspec.ir.layers.options import NO_PADDING, Connections, Count, Expects, Flag, IndexPair, Padding, Pair, tuples
+from cnnspec.ir.layers.sliding import same_pins_size, slid_plane, slide
+from cnnspec.ir.shapes import Shape, plane, show
+from cnnspec.ir.window import Window, halves
+
+Matrix: TypeAlias = tuple[tuple[float, ...], ...]
+BuiltinKernel: TypeAlias = Literal["vertical_edge", "horizontal_edge", "sobel_x", "sobel_y", "scharr_x", "scharr_y"]
+
+
+def _edges(side: float, middle: float) -> tuple[Matrix, Matrix]:
+    """A kernel for vertical edges, and its transpose."""
+    vertical = ((side, 0.0, -side), (middle, 0.0, -middle), (side, 0.0, -side))
+    return vertical, tuple(zip(*vertical, strict=True))
+
+
+BUILTIN_KERNELS: dict[str, Matrix] = dict(
+    zip(
+        ("vertical_edge", "horizontal_edge", "sobel_x", "sobel_y", "scharr_x", "scharr_y"),
+        (*_edges(1.0, 1.0), *_edges(1.0, 2.0), *_edges(3.0, 10.0)),
+        strict=True,
+    )
+)
+
+
+def _weight_and_bias(weight: Shape, bias: bool, outputs: int) -> dict[str, Shape]:
+    return {"weight": weight, "bias": (outputs,)} if bias else {"weight": weight}
+
+
+class Convolution(Layer):
+    """The options that `conv` and `deconv` share."""
+
+    family = "convolution"
+    positional = ("filters", "kernel")
+
+    filters: Count = Field(description="how many channels it makes")
+    kernel: Pair = Field(description="the window's height and width")
+    stride: Pair = Field(default=(1, 1), description="how far the window moves")
+    padding: Padding = Field(default=NO_PADDING, description="zeros around the input; `deconv` crops its output by it")
+    dilation: Pair = Field(default=(1, 1), description="the distance between the kernel's taps")
+    groups: Count = Field(default=1, description="splits inputs and filters into groups that do not mix")
+    bias: Flag = Field(default=True, description="adds one learned number to each filter")
+
+    @model_validator(mode="after")
+    def _filters_split_into_groups(self) -> Self:
+        check_groups(self.groups, self.filters, "filters")
+        return self
+
+
+class Conv(Convolution):
+    """Learned convolution (cross-correlation, as in PyTorch)."""
+
+    kind: Literal["conv"] = "conv"
+    connections: Connections = Field(default=None, description="for each filter, the input channels that it reads")
+
+    @model_validator(mode="after")
+    def _connections_cover_the_filters(self) -> Self:
+        if self.connections is None:
+            return self
+        if self.groups != 1:
+            raise Mistake(
+                "option-conflict", "connections and groups both say which channels a filter reads", "drop one"
+            )
+        if len(self.connections) != self.filters:
+            raise Mistake(
+                "bad-connections",
+                f"connections has {counted(len(self.connections), 'list')} for {counted(self.filters, 'filter')}",
+                "give one list of input channels for each filter",
+            )
+        for index, channels in enumerate(self.connections):
+            if not channels or len(set(channels)) != len(channels):
+                raise Mistake(
+                    "bad-connections",
+                    f"filter {index} reads {'a channel twice' if channels else 'no channel'}",
+                    "list at least one channel for each filter, and each channel once",
+                )
+        return self
+
+    def resolve(self, shape: Shape, /) -> Facts:
+        channels = self.image(shape)[2]
+        check_groups(self.groups, channels, "input channels")
+        if self.connections and (highest := max(map(max, self.connections))) >= channels:
+            raise Mistake(
+                "bad-connections",
+                f"connections names channel {highest}, but a {show(shape)} input has channels 0 to {channels - 1}",
+                "count channels from 0",
+            )
+        windows = slide(shape, self.kernel, self.stride, self.padding, self.dilation)
+        weight = (self.filters, channels // self.groups, *self.kernel)
+        connected = sum(map(len, self.connections)) * prod(self.kernel) if self.connections else prod(weight)
+        positions = slid_plane(windows, shape)
+        return Facts(
+            (*positions, self.filters),
+            _weight_and_bias(weight, self.bias, self.filters),
+            macs=connected * prod(positions),
+            masked=prod(weight) - connected,
+            windows=windows,
+            reach=tuple(window.reach for window in windows),
+            pins_size=same_pins_size(self.padding, windows),
+        )
+
+
+class Deconv(Convolution):
+    """Transposed convolution: each input position paints one window. With `same`, the size grows by the stride."""
+
+    kind: Literal["deconv"] = "deconv"
+    output_padding: IndexPair = Field(default=(0, 0), description="extra rows at the bottom and columns at the right")
+
+    @model_validator(mode="after")
+    def _padding_is_possible(self) -> Self:
+        if self.padding == "same" and self.output_padding != (0, 0):
+            raise Mistake("option-conflict", "padding=same already fixes the output size", "drop output_padding")
+        for window, extra in zip(self._windows(), self.output_padding, strict=True):
+            if self.padding == "same" and window.extent < window.stride:
+                raise Mistake(
+                    "option-conflict",
+                    f"padding=same needs a kernel that covers the stride, but {window.extent} < {window.stride}",
+                    f"use a kernel of at least {window.stride}, or padding=valid with output_padding",
+                )
+            if extra >= (limit := max(window.stride, window.dilation)):
+                raise Mistake(
+                    "option-conflict",
+                    f"output_padding {extra} is not smaller than the stride {window.stride} or the dilation",
+                    f"use at most {limit - 1}",
+                )
+        return self
+
+    def _windows(self) -> tuple[Window, ...]:
+        windows = map(Window, self.kernel, self.stride, self.dilation)
+        if self.padding == "same":
+            return tuple(replace(window, pad=halves(window.extent - window.stride)) for window in windows)
+        return tuple(replace(window, pad=pad) for window, pad in zip(windows, self.padding, strict=True))
+
+    def resolve(self, shape: Shape, /) -> Facts:
+        height, width, channels = self.image(shape)
+        check_groups(self.groups, channels, "input channels")
+        rows, cols = windows = self._windows()
+        size = (rows.spread(height) + self.output_padding[0], cols.spread(width) + self.output_padding[1])
+        if min(size) < 1:
+            raise Mistake(
+                "padding-too-large",
+                f"the padding crops all of the output: a {show(shape)} input would give {size[0]} by {size[1]}",
+                "a deconv's padding shrinks its output; use less, or padding=same",
+            )
+        weight = (channels, self.filters // self.groups, *self.kernel)
+        return Facts(
+            (*size, self.filters),
+            _weight_and_bias(weight, self.bias, self.filters),
+            macs=prod(weight) * height * width,
+            windows=windows,
+            reach=(rows.transposed_reach, cols.transposed_reach),
+        )
+
+
+class Filter(Layer):
+    """Convolution with fixed kernels, which are not learned and not in the `state_dict`.
+
+    With `per_channel=true`, the maps of input channel 0 come first, one for each kernel.
+    """
+
+    family = "convolution"
+    positional = ("kernels",)
+
+    kind: Literal["filter"] = "filter"
+    kernels: Annotated[
+        tuple[BuiltinKernel | Matrix, ...],
+        Field(min_length=1, description="one or more kernels of one size, separated by commas"),
+        BeforeValidator(tuples),
+        Expects(f"matrices as in [[1, 0], [0, -1]], or {listed(BUILTIN_KERNELS, 'or')}"),
+    ]
+    stride: Pair = Field(default=(1, 1), description="how far the window moves")
+    padding: Padding = Field(default=NO_PADDING, description="zeros around the input")
+    per_channel: Flag = Field(default=False, description="one map a channel, in place of their sum")
+    mean: Flag = Field(default=False, description="divides by the number of entries in the kernel")
+
+    @model_validator(mode="after")
+    def _kernels_are_rectangles_of_one_size(self) -> Self:
+        sizes = set()
+        for matrix in self._written():
+            widths = sorted({len(row) for row in matrix})
+            if len(widths) != 1 or not widths[0]:
+                problem = f"rows of {listed(widths)} numbers" if len(widths) > 1 else "no numbers"
+                raise Mistake("bad-kernel", f"a kernel has {problem}", "write rows of one length: [[1, 0], [0, -1]]")
+            sizes.add((len(matrix), widths[0]))
+        if len(sizes) > 1:
+            raise Mistake(
+                "bad-kernel",
+                f"the kernels differ in size: {listed(map(show, sorted(sizes)))}",
+                "fill the smaller ones out with zeros",
+            )
+        return self
+
+    def _written(self) -> list[Matrix]:
+        return [BUILTIN_KERNELS[kernel] if isinstance(kernel, str) else kernel for kernel in self.kernels]
+
+    @property
+    def kernel(self) -> tuple[int, int]:
+        first = self._written()[0]
+        return len(first), len(first[0])
+
+    @property
+    def matrices(self) -> tuple[Matrix, ...]:
+        """The kernels as they are applied: built-ins spelled out, and divided under `mean`."""
+        divisor = prod(self.kernel) if self.mean else 1
+        return tuple(tuple(tuple(entry / divisor for entry in row) for row in matrix) for matrix in self._written())
+
+    def resolve(self, shape: Shape, /) -> Facts:
+        channels = self.image(shape)[2]
+        windows = slide(shape, self.kernel, self.stride, self.padding)
+        positions = slid_plane(windows, shape)
+        return Facts(
+            (*positions, len(self.kernels) * (channels if self.per_channel else 1)),
+            macs=len(self.kernels) * channels * prod(self.kernel) * prod(positions),
+            windows=windows,
+            reach=tuple(window.reach for window in windows),
+            pins_size=same_pins_size(self.padding, windows),
+        )
+
+
+class Fc(Layer):
+    """Fully connected. Takes a vector or a 1x1 image, and gives a vector."""
+
+    family = "dense"
+    positional = ("units",)
+
+    kind: Literal["fc"] = "fc"
+    units: Count = Field(description="the length of its output")
+    bias: Flag = Field(default=True, description="adds one learned number to each unit")
+
+    def resolve(self, shape: Shape, /) -> Facts:
+        if plane(shape) != (1, 1):
+            raise Mistake(
+                "needs-vector",
+                f"fc needs a vector, but its input is a {show(shape)} image",
+                f"put flatten before it ({prod(shape):,} features), or global_avgpool ({shape[-1]:,} features)",
+            )
+        weight = (self.units, shape[-1])
+        return Facts((self.units,), _weight_and_bias(weight, self.bias, self.units), macs=prod(weight))

@@ -1,0 +1,67 @@
+"""How convolution and pooling read kernel, stride and padding: one way for both."""
+
+from dataclasses import replace
+from typing import Literal
+
+from cnnspec.diagnostics import Mistake
+from cnnspec.ir.shapes import Shape, show
+from cnnspec.ir.window import Window, ceil_div, halves
+
+AXES = ("height", "width")
+
+
+class KernelTooLarge(Mistake):
+    """Knows its axis, so that the checker can tell how the size shrank along it."""
+
+    def __init__(self, windows: tuple[Window, ...], shape: Shape, axis: int) -> None:
+        window, size = windows[axis], shape[axis]
+        kernel = f"a {show(tuple(w.kernel for w in windows))} kernel"
+        if any(w.dilation > 1 for w in windows):
+            kernel += f", {show(tuple(w.extent for w in windows))} with its dilation,"
+        super().__init__(
+            "kernel-too-large",
+            f"{kernel} does not fit a {show(shape)} input",
+            "use a smaller kernel" if window.ceil else "use padding=same",
+            label=formula(window, size),
+        )
+        self.axis = axis
+
+
+def formula(window: Window, size: int) -> str:
+    """The output size, worked out with this window's numbers."""
+    before, after = window.pad
+    padding = f"2*{before}" if before == after else f"{before} + {after}"
+    rounding = "ceil" if window.ceil else "floor"
+    return f"{rounding}(({size} + {padding} - {window.extent}) / {window.stride}) + 1 = {window.positions(size)}"
+
+
+def slide(
+    shape: Shape,
+    kernel: tuple[int, int],
+    stride: tuple[int, int],
+    padding: Literal["same"] | tuple[tuple[int, int], tuple[int, int]],
+    dilation: tuple[int, int] = (1, 1),
+    ceil: bool = False,
+) -> tuple[Window, ...]:
+    """The windows along the rows and the columns of an image."""
+    windows = []
+    for axis, size in enumerate(shape[:2]):
+        window = Window(kernel[axis], stride[axis], dilation[axis], ceil=ceil)
+        if padding == "same":
+            covered = (ceil_div(size, window.stride) - 1) * window.stride + window.extent
+            windows.append(replace(window, pad=halves(max(0, covered - size))))
+        else:
+            windows.append(replace(window, pad=padding[axis]))
+    for axis, window in enumerate(windows):
+        if window.positions(shape[axis]) < 1:
+            raise KernelTooLarge(tuple(windows), shape, axis)
+    return tuple(windows)
+
+
+def slid_plane(windows: tuple[Window, ...], shape: Shape) -> tuple[int, int]:
+    return windows[0].positions(shape[0]), windows[1].positions(shape[1])
+
+
+def same_pins_size(padding: object, windows: tuple[Window, ...]) -> bool:
+    """Strided `same` pads by an amount that depends on the input's size."""
+    return padding == "same" and any(window.stride > 1 and window.extent > 1 for window in windows)

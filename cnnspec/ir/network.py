@@ -1,0 +1,178 @@
+"""The checked network: a list of nodes in running order, and the scopes that they were written in."""
+
+import operator
+from collections.abc import Callable
+from functools import cached_property
+from math import prod
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import Field, model_validator
+
+from cnnspec.ir.layers import AnyLayer, Facts, Layer
+from cnnspec.ir.layers.base import Frozen, check_per_channel
+from cnnspec.ir.layers.options import Deviations, Means, ShapeOption
+from cnnspec.ir.names import INPUT
+from cnnspec.ir.shapes import Shape
+
+Metric: TypeAlias = Literal["params", "macs", "size", "memory"]
+Comparison: TypeAlias = Literal["<=", "<", "==", ">=", ">"]
+Setting: TypeAlias = bool | int | float | str | tuple[int, ...]
+
+COMPARISONS: dict[str, Callable[[object, object], bool]] = {
+    "<=": operator.le,  # type: ignore[dict-item]
+    "<": operator.lt,  # type: ignore[dict-item]
+    "==": operator.eq,
+    ">=": operator.ge,  # type: ignore[dict-item]
+    ">": operator.gt,  # type: ignore[dict-item]
+}
+
+
+class Input(Layer):
+    """The model's one input. `mean` and `std` say how image files become arrays; arrays pass as they are."""
+
+    positional = ("shape",)
+
+    kind: Literal["input"] = "input"
+    shape: ShapeOption = Field(description="the shape of one sample")
+    mean: Means = Field(default=(0.0,), description="subtracted from an image file's pixels, once scaled to 0..1")
+    std: Deviations = Field(default=(1.0,), description="what those pixels are then divided by")
+
+    @model_validator(mode="after")
+    def _statistics_match_the_channels(self) -> Self:
+        check_per_channel("mean", self.mean, self.shape)
+        check_per_channel("std", self.std, self.shape)
+        return self
+
+
+class Node(Frozen):
+    """One layer in its place. `name` is its path, and `inputs` names earlier nodes or `input`."""
+
+    name: str
+    layer: Annotated[AnyLayer, Field(discriminator="kind")]
+    inputs: tuple[str, ...]
+    input_shapes: tuple[Shape, ...]
+    scope: str
+    """The path of the innermost group or block around it; empty in the model itself."""
+    shape: Shape
+    params: int
+    buffers: int
+    macs: int
+    receptive_field: tuple[int, int]
+
+    @property
+    def kind(self) -> str:
+        return self.layer.kind
+
+    @cached_property
+    def facts(self) -> Facts:
+        return self.layer.resolve(*self.input_shapes)
+
+    @property
+    def state_shapes(self) -> dict[str, Shape]:
+        """Its weights and buffers, under their `state_dict` names."""
+        return {f"{self.name}.{key}": shape for key, shape in {**self.facts.weights, **self.facts.buffers}.items()}
+
+
+class Scope(Frozen):
+    """A group, or one use of a block. Its nodes are consecutive; they may read, and be read by, nodes outside it."""
+
+    path: str
+    parent: str
+    block: str | None
+    """The block's name, or None for a group."""
+    arguments: tuple[tuple[str, Setting], ...]
+    """The block's parameters in this use, as far as they are plain values; a layer or block stands as its word."""
+    input: str
+    output: str
+
+
+class Budget(Frozen):
+    """A limit, and the figure that it was held against."""
+
+    metric: Metric
+    dtype: str
+    comparison: Comparison
+    limit: int | float
+    value: int
+    scope: str
+
+    @property
+    def ok(self) -> bool:
+        return COMPARISONS[self.comparison](self.value, self.limit)
+
+
+class Network(Frozen):
+    """A checked model. `model_dump_json` stores it, and `model_validate_json` checks it again as it reads."""
+
+    version: Literal[1] = 1
+    name: str
+    input: Input
+    layers: tuple[Node, ...]
+    outputs: tuple[str, ...]
+    scopes: tuple[Scope, ...]
+    """Those that hold a layer, each before the scopes inside it."""
+    budgets: tuple[Budget, ...]
+    memory: int
+    """Peak bytes of live float32 activations for one sample."""
+    fixed_size: bool
+    """Whether something was resolved from a height or width, so that no other input size may be run."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        from cnnspec.ir.consistency import check_consistency
+
+        check_consistency(self)
+        return self
+
+    @property
+    def params(self) -> int:
+        return sum(node.params for node in self.layers)
+
+    @property
+    def buffers(self) -> int:
+        return sum(node.buffers for node in self.layers)
+
+    @property
+    def macs(self) -> int:
+        return sum(node.macs for node in self.layers)
+
+    @property
+    def size(self) -> int:
+        """Bytes of float32 params and buffers."""
+        return 4 * (self.params + self.buffers)
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        """The layers by name."""
+        return {node.name: node for node in self.layers}
+
+    @cached_property
+    def shapes(self) -> dict[str, Shape]:
+        """The shape of the input and of every layer's output."""
+        return {INPUT: self.input.shape} | {node.name: node.shape for node in self.layers}
+
+    @cached_property
+    def readers(self) -> dict[str, list[Node]]:
+        """For the input and every layer, the nodes that read it, in running order and once for each read."""
+        readers: dict[str, list[Node]] = {name: [] for name in self.shapes}
+        for node in self.layers:
+            for name in node.inputs:
+                readers[name].append(node)
+        return readers
+
+    @property
+    def output_shapes(self) -> tuple[Shape, ...]:
+        return tuple(self.shapes[name] for name in self.outputs)
+
+    @property
+    def state_shapes(self) -> dict[str, Shape]:
+        """Every weight and buffer under its `state_dict` name, without `num_batches_tracked`."""
+        return {key: shape for node in self.layers for key, shape in node.state_shapes.items()}
+
+    @property
+    def stored_numbers(self) -> int:
+        """How many numbers its weights file holds, masked ones too."""
+        return sum(map(prod, self.state_shapes.values()))
+
+    def __repr__(self) -> str:
+        return f"<Network {self.name}: {len(self.layers):,} layers, {self.params:,} params, {self.macs:,} MACs>"

@@ -1,0 +1,1 @@
+"""The zoo, shipped as `cnnspec.specs`."""
