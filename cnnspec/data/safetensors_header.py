@@ -13,7 +13,13 @@ from cnnspec.diagnostics import CallError
 from cnnspec.ir import Shape
 
 STORED_AS = {
-    **{"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "F8_E4M3": "<u1", "F8_E5M2": "<u1", "BOOL": "<b1"},
+    "F64": "<f8",
+    "F32": "<f4",
+    "F16": "<f2",
+    "BF16": "<u2",
+    "F8_E4M3": "<u1",
+    "F8_E5M2": "<u1",
+    "BOOL": "<b1",
     **{f"{kind}{8 * width}": f"<{kind.lower()}{width}" for kind in "IU" for width in (1, 2, 4, 8)},
 }
 """For each type, the NumPy type that holds its bits."""

@@ -1,0 +1,80 @@
+"""Layers that multiply by weights."""
+
+from collections.abc import Iterator
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from cnnspec.backends.numpy.views import Array, blank, grouped, patches
+from cnnspec.ir import Window
+from cnnspec.ir.layers import Filter
+
+SCRATCH_BYTES = 4 * 2**20
+"""Patches overlap, so copied out they are many times the input. This much is copied at once."""
+
+
+def conv(x: Array, weight: Array, rows: Window, cols: Window, groups: int = 1) -> Array:
+    """(N, C, H, W) and (F, C/G, kh, kw) -> (N, F, H', W'): each patch times each filter of its group."""
+    view = patches(x, rows, cols, fill=0)
+    samples, channels, height, width = view.shape[:4]
+    filters = len(weight)
+    y = blank(x, samples, filters, height, width)
+    if groups == channels == filters:  # Depthwise: there is no sum over channels for a matrix product to do.
+        return np.asarray(np.einsum("nchwij,cij->nchw", view, np.asfortranarray(weight[:, 0]), out=y))
+    kernels = weight.transpose(0, 2, 3, 1).reshape(groups, filters // groups, -1).mT  # (G, kh*kw*C/G, F/G)
+    depth = kernels.shape[1]
+    for tile in _tiles(samples, height, row_bytes=width * groups * depth * x.itemsize):
+        columns = grouped(view[tile], groups).transpose(1, 0, 3, 4, 5, 6, 2).reshape(groups, -1, depth)
+        outputs = grouped(y[tile], groups).transpose(1, 0, 3, 4, 2).reshape(groups, -1, filters // groups)
+        np.matmul(columns, kernels, out=outputs)
+    return y
+
+
+def _tiles(samples: int, height: int, row_bytes: int) -> Iterator[tuple[slice, slice, slice]]:
+    """Several whole samples, or several rows of one: either way one run of the output's memory."""
+    rows = max(1, SCRATCH_BYTES // row_bytes)
+    together = max(1, rows // height)
+    for sample, row in product(range(0, samples, together), range(0, height, rows)):
+        yield slice(sample, sample + together), slice(None), slice(row, row + rows)
+
+
+def connected(weight: Array, connections: tuple[tuple[int, ...], ...] | None) -> Array:
+    """The weight, with zeros where a filter does not read a channel."""
+    if connections is None:
+        return weight
+    kept = np.zeros_like(weight)
+    for index, channels in enumerate(connections):
+        kept[index, list(channels)] = weight[index, list(channels)]
+    return kept
+
+
+def fixed_filter(x: Array, layer: Filter, rows: Window, cols: Window) -> Array:
+    kernels, channels = np.array(layer.matrices, x.dtype)[:, None], x.shape[1]
+    if layer.per_channel:
+        return conv(x, np.tile(kernels, (channels, 1, 1, 1)), rows, cols, groups=channels)
+    return conv(x.sum(1, keepdims=True), kernels, rows, cols)
+
+
+def deconv(x: Array, weight: Array, rows: Window, cols: Window, groups: int, extra: tuple[int, int]) -> Array:
+    """(N, C, H, W) and (C, F/G, kh, kw) -> (N, F, H', W').
+
+    Tap (i, j) carries input position (h, w) to (h*stride + i*dilation, w*stride + j*dilation). Padding is cropped off.
+    """
+    samples, channels, height, width = x.shape
+    filters = weight.shape[1] * groups
+    bottom = rows.pad[0] + rows.spread(height) + extra[0]
+    right = cols.pad[0] + cols.spread(width) + extra[1]
+    canvas = np.zeros((samples, bottom + rows.pad[1], right + cols.pad[1], groups, filters // groups), x.dtype)
+    pixels = grouped(x, groups).transpose(1, 0, 3, 4, 2).reshape(groups, -1, channels // groups)
+    for i, j in product(range(rows.kernel), range(cols.kernel)):
+        tap = weight[:, :, i, j].reshape(groups, channels // groups, -1)
+        painted = (pixels @ tap).transpose(1, 0, 2).reshape(samples, height, width, *canvas.shape[3:])
+        canvas[:, i * rows.dilation :: rows.stride, j * cols.dilation :: cols.stride][:, :height, :width] += painted
+    return canvas.reshape(*canvas.shape[:3], filters).transpose(0, 3, 1, 2)[
+        ..., rows.pad[0] : bottom, cols.pad[0] : right
+    ]
+
+
+def flatten(x: Array) -> Array:
+    return x.reshape(len(x), prod(x.shape[1:]))

@@ -1,0 +1,82 @@
+"""Running a whole network, layer by layer."""
+
+from collections.abc import Collection, Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cnnspec.backends.numpy.lowering import apply_layer
+from cnnspec.backends.numpy.views import Array, packed
+from cnnspec.data.arrays import check_batch
+from cnnspec.data.memory import refuse_bytes, refuse_if_too_large
+from cnnspec.data.weights import WeightsLike, load_weights
+from cnnspec.diagnostics import CallError
+from cnnspec.ir import INPUT, Network
+
+LIVE_BYTES = 16 * 2**20
+"""A large batch runs in pieces whose activations take about this much."""
+
+
+class NumpyModel:
+    """Call it on an (N, C, H, W) array of float32 or float64. Several outputs come as a tuple."""
+
+    def __init__(self, net: Network, weights: WeightsLike | None = None) -> None:
+        refuse_if_too_large(net)
+        self.net = net
+        loaded = load_weights(net, weights)
+        self.weights = {key: packed(loaded.pop(key)) for key in list(loaded)}
+
+    def __call__(self, x: ArrayLike) -> Any:
+        results = self._collect(x, set(self.net.outputs))
+        outputs = tuple(results[name] for name in self.net.outputs)
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def activations(self, x: ArrayLike) -> dict[str, Array]:
+        """The input and every layer's output, by name."""
+        return self._collect(x, self.net.shapes)
+
+    def _collect(self, x: ArrayLike, names: Collection[str]) -> dict[str, Array]:
+        batch = self._checked(x)
+        numbers = len(batch) * sum(prod(self.net.shapes[name]) for name in names)
+        refuse_bytes(numbers * batch.itemsize, f"the result for {len(batch):,} samples")
+        together = max(1, LIVE_BYTES // (self.net.memory * batch.itemsize // 4))
+        results: dict[str, Array] = {}
+        with np.errstate(all="ignore"):  # As in PyTorch, an infinity or a NaN shows in the result and nowhere else.
+            for start in range(0, max(1, len(batch)), together):
+                for name, y in self._steps(packed(batch[start : start + together])):
+                    if name in names:
+                        if not start:
+                            results[name] = np.empty((len(batch), *y.shape[1:]), y.dtype)
+                        results[name][start : start + together] = y
+        return results
+
+    def _steps(self, x: Array) -> Iterator[tuple[str, Array]]:
+        """Each activation in turn. One is dropped as soon as its last reader has run."""
+        live, readers = {INPUT: x}, self.net.readers
+        yield INPUT, x
+        for node in self.net.layers:
+            live[node.name] = apply_layer(node, self.weights, *(live[name] for name in node.inputs))
+            yield node.name, live[node.name]
+            for name in {*node.inputs, node.name}:
+                if not readers[name] or readers[name][-1] is node:
+                    del live[name]
+
+    def _checked(self, x: ArrayLike) -> Array:
+        batch = np.asarray(x)
+        if batch.dtype.kind != "f" or batch.itemsize not in (4, 8):
+            raise CallError(
+                f"the input is {batch.dtype}, but the network takes float32 or float64: use x.astype(np.float32), "
+                "and scale and normalise raw pixels first"
+            )
+        check_batch(batch.shape, self.net.input)
+        return batch.astype(batch.dtype.newbyteorder("="), copy=False)
+
+    def __repr__(self) -> str:
+        return f"<NumpyModel of {self.net.name}>"
+
+
+def to_numpy(net: Network, weights: WeightsLike | None = None) -> NumpyModel:
+    """The reference model, with its own copy of the weights. Only a network that has none may leave them out."""
+    return NumpyModel(net, weights)
