@@ -1,0 +1,95 @@
+"""Reading a network's output as classes: their names and their probabilities."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnnspec.data.checkpoint import PathLike, read_class_names
+from cnnspec.diagnostics import CallError
+from cnnspec.diagnostics.wording import counted
+from cnnspec.ir import Network
+from cnnspec.ir.layers import Activation, Dropout, Flatten, Identity, Layer, LogSoftmax, Reshape, Sigmoid, Softmax
+from cnnspec.ir.shapes import plane, show
+
+
+class Guess(NamedTuple):
+    number: int
+    name: str | None
+    probability: float
+    score: float
+    """The network's own output for this class."""
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """How to read the first output of a network that gives one score a class."""
+
+    last: Layer
+    names: list[str] | None
+
+    def probabilities(self, output: NDArray[Any]) -> NDArray[np.float64]:
+        """(N, classes). After a sigmoid each class stands alone, so they need not sum to 1."""
+        scores = output.reshape(output.shape[:2]).astype(np.float64)
+        if isinstance(self.last, Softmax | Sigmoid):
+            return scores
+        powers = np.exp(scores - scores.max(1, keepdims=True))
+        return np.asarray(powers / powers.sum(1, keepdims=True))
+
+    def top(self, sample: NDArray[Any], count: int) -> list[Guess]:
+        """The likeliest classes of one sample's output, best first."""
+        scores, probabilities = sample.ravel(), self.probabilities(sample[None])[0]
+        best = np.argsort(-scores, kind="stable")[:count].tolist()
+        return [
+            Guess(i, self.names[i] if self.names else None, float(probabilities[i]), float(scores[i])) for i in best
+        ]
+
+
+def as_classifier(net: Network, labels: PathLike | None = None, weights: PathLike | None = None) -> Classifier | None:
+    """None unless the first output is a vector of scores. Names come from the `labels` file, or else the weights'."""
+    shape, last = net.output_shapes[0], _last_layer(net)
+    scores = plane(shape) == (1, 1) and (shape[-1] > 1 or isinstance(last, Sigmoid))
+    if labels is not None:
+        names = read_labels(labels)
+        if not scores:
+            raise CallError(f"{labels} names classes, but {net.name} gives {show(shape)}, not one score for each")
+        if len(names) != shape[-1]:
+            raise CallError(f"{labels} has {counted(len(names), 'name')}, but {net.name} has {shape[-1]:,} classes")
+        return Classifier(last, names)
+    stored = read_class_names(weights) if weights is not None and scores else None
+    if stored and len(stored) == shape[-1]:
+        return Classifier(last, stored)
+    features = isinstance(last, Activation) and not isinstance(last, Softmax | LogSoftmax | Sigmoid)
+    return Classifier(last, None) if scores and not features else None
+
+
+def _last_layer(net: Network) -> Layer:
+    """The last one that changes the first output's values."""
+    node = net.nodes.get(net.outputs[0])
+    while node and isinstance(node.layer, Flatten | Reshape | Identity | Dropout):
+        node = net.nodes.get(node.inputs[0])
+    return node.layer if node else net.input
+
+
+def read_labels(path: PathLike) -> list[str]:
+    """One name a line; or, in a .json file, a list or an object keyed by class number."""
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+        if Path(path).suffix.lower() != ".json":
+            return [name for line in text.split("\n") if (name := line.strip())]
+        table = json.loads(text)
+    except OSError as error:
+        raise CallError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise CallError(f"cannot read {path}: it is not UTF-8 text; save it as UTF-8") from error
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise CallError(f"cannot read {path}: it is not JSON: {error}") from error
+    if isinstance(table, dict) and set(table) == set(keys := list(map(str, range(len(table))))):
+        table = [table[key] for key in keys]
+    if not isinstance(table, list):
+        raise CallError(f'{path} must be a list of names, or an object such as {{"0": "cat", "1": "dog"}}')
+    # ImageNet's usual index gives each class as [id, name].
+    return [str(entry[-1] if isinstance(entry, list) and entry else entry) for entry in table]
