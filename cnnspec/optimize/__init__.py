@@ -1,0 +1,43 @@
+"""Fast inference: fuses a network's layers into steps, and gives each step the best kernel at hand."""
+
+import sys
+from types import ModuleType
+from typing import Literal, TypeAlias
+
+import torch
+
+from cnnspec.backends.torch import choose_device
+from cnnspec.data.weights import WeightsLike, load_weights
+from cnnspec.diagnostics import CallError
+from cnnspec.diagnostics.wording import listed
+from cnnspec.ir import Network
+from cnnspec.optimize.model import Optimized
+from cnnspec.optimize.plain import Target
+
+__all__ = ["PRECISIONS", "Optimized", "Precision", "optimize"]
+
+Precision: TypeAlias = Literal["float32", "bfloat16", "float16"]
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def optimize(
+    net: Network, weights: WeightsLike | None, device: str | torch.device = "cpu", precision: Precision = "float32"
+) -> Optimized:
+    """The network as a fast function from an NCHW tensor to a float32 tensor, for inference only.
+
+    It keeps its own copy of the weights. `precision` is that of the arithmetic inside.
+    """
+    if precision not in PRECISIONS:
+        raise CallError(f"precision must be {listed(PRECISIONS, 'or')}, not {precision!r}")
+    place = torch.empty(0, device=choose_device(str(device))).device  # with its index, if it is a GPU
+    with torch.inference_mode(False):
+        return Optimized(net, load_weights(net, weights), Target(place, PRECISIONS[precision]))
+
+
+class _CallableModule(ModuleType):
+    """Importing this package rebinds the name `cnnspec.optimize` to it, so it has to stand in for the function."""
+
+    __call__ = staticmethod(optimize)
+
+
+sys.modules[__name__].__class__ = _CallableModule

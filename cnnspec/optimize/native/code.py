@@ -1,0 +1,279 @@
+"""Writes LLVM IR from Python expressions, so that a kernel reads like the loops it stands for.
+
+A Python `for` unrolls while the kernel is written, and `code.loop` runs in the kernel. Only integers and floats from
+the checked network reach the text.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+
+@dataclass(frozen=True)
+class Value:
+    code: Code
+    name: str
+    type: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def _derive(self, instruction: str) -> Self:
+        return type(self)(self.code, self.code.assign(instruction), self.type)
+
+
+V = TypeVar("V", bound=Value)
+
+
+class Flag(Value):
+    def __and__(self, other: Flag) -> Flag:
+        return self._derive(f"and {self}, {other.name}")
+
+    def __or__(self, other: Flag) -> Flag:
+        return self._derive(f"or {self}, {other.name}")
+
+    def choose(self, yes: V, no: V) -> V:
+        return yes._derive(f"select {self}, {yes}, {no}")
+
+
+class Int(Value):
+    """A 64-bit integer. Division and comparison are unsigned, so `-1 < n` is false: one test checks both bounds."""
+
+    def _apply(self, operation: str, other: Int | int) -> Int:
+        return self._derive(f"{operation} {self}, {self.code.integer(other).name}")
+
+    def __add__(self, other: Int | int) -> Int:
+        return self._apply("add", other)
+
+    def __sub__(self, other: Int | int) -> Int:
+        return self._apply("sub", other)
+
+    def __mul__(self, other: Int | int) -> Int:
+        return self._apply("mul", other)
+
+    def __floordiv__(self, other: Int | int) -> Int:
+        return self._apply("udiv", other)
+
+    def __divmod__(self, other: Int | int) -> tuple[Int, Int]:
+        quotient = self // other
+        return quotient, self - quotient * other
+
+    def __lt__(self, other: Int | int) -> Flag:
+        return Flag(self.code, self._apply("icmp ult", other).name, "i1")
+
+    def ceil_div(self, other: Int | int) -> Int:
+        return (self + other - 1) // other
+
+    def at_most(self, other: Int | int) -> Int:
+        return (self < other).choose(self, self.code.integer(other))
+
+
+class Vector(Value):
+    """Several float32 lanes. A Python number beside one stands for that number in every lane."""
+
+    @property
+    def lanes(self) -> int:
+        return int(self.type[1:].split()[0])
+
+    def _like(self, other: Vector | float) -> Vector:
+        return other if isinstance(other, Vector) else self.code.constant(other, self.lanes)
+
+    def __add__(self, other: Vector | float) -> Vector:
+        return self._derive(f"fadd {self}, {self._like(other).name}")
+
+    def __sub__(self, other: Vector | float) -> Vector:
+        return self._derive(f"fsub {self}, {self._like(other).name}")
+
+    def __mul__(self, other: Vector | float) -> Vector:
+        return self._derive(f"fmul {self}, {self._like(other).name}")
+
+    def __truediv__(self, other: Vector | float) -> Vector:
+        return self._derive(f"fdiv {self}, {self._like(other).name}")
+
+    def _compare(self, predicate: str, other: Vector | float) -> Flag:
+        name = self.code.assign(f"fcmp {predicate} {self}, {self._like(other).name}")
+        return Flag(self.code, name, f"<{self.lanes} x i1>")
+
+    def __lt__(self, other: Vector | float) -> Flag:
+        return self._compare("olt", other)
+
+    def intrinsic(self, name: str, *others: Vector | float) -> Vector:
+        function = f"llvm.{name}.v{self.lanes}f32"
+        return self._derive(self.code.call_text(self.type, function, self, *map(self._like, others)))
+
+    def multiply_add(self, factor: Vector | float, addend: Vector | float) -> Vector:
+        return self.intrinsic("fmuladd", factor, addend)
+
+    def at_least(self, bound: float) -> Vector:
+        """Keeps NaN, as `at_most` and `maximum` do."""
+        return (self < bound).choose(self._like(bound), self)
+
+    def at_most(self, bound: float) -> Vector:
+        return (self._like(bound) < self).choose(self._like(bound), self)
+
+    def maximum(self, other: Vector) -> Vector:
+        larger = (self < other).choose(other, self)
+        return other._compare("uno", other).choose(other, larger)
+
+    def power_of_two(self) -> Vector:
+        """2 ** self, for whole numbers from -126 to 127: the exponent's bits are written directly."""
+        integers = f"<{self.lanes} x i32>"
+        exponent = self.code.assign(f"fptosi {self + 127.0} to {integers}")
+        bits = self.code.assign(f"shl {integers} {exponent}, splat (i32 23)")
+        frozen = self.code.assign(f"freeze {integers} {bits}")  # converting NaN is undefined
+        return self._derive(f"bitcast {integers} {frozen} to {self.type}")
+
+    def pick(self, lanes: list[int], further: Vector | None = None) -> Vector:
+        order = ", ".join(f"i32 {lane}" for lane in lanes)
+        name = self.code.assign(f"shufflevector {self}, {further or self}, <{len(lanes)} x i32> <{order}>")
+        return Vector(self.code, name, f"<{len(lanes)} x float>")
+
+    def join(self, other: Vector) -> Vector:
+        """These lanes, then those of a vector as long."""
+        return self.pick(list(range(2 * self.lanes)), other)
+
+    def first(self, lanes: int) -> Vector:
+        return self if lanes == self.lanes else self.pick(list(range(lanes)))
+
+    def is_nonzero(self) -> Flag:
+        """For a single lane. NaN is not zero."""
+        return Flag(self.code, self.code.assign(f"bitcast {self._compare('une', 0.0)} to i1"), "i1")
+
+
+class Pointer(Value):
+    """An address; adding to it counts in floats."""
+
+    WORD = 2  # floats in an integer or a pointer
+
+    def __add__(self, floats: Int | int) -> Pointer:
+        return self if floats == 0 else self._derive(f"getelementptr float, {self}, {self.code.integer(floats)}")
+
+    def load(self, lanes: int) -> Vector:
+        vector = f"<{lanes} x float>"
+        return Vector(self.code, self.code.assign(f"load {vector}, {self}, align 4"), vector)
+
+    def broadcast(self, lanes: int) -> Vector:
+        return self.load(1).pick([0] * lanes)
+
+    def integer(self, index: Int | int = 0) -> Int:
+        return Int(self.code, self.code.assign(f"load i64, {self + index * self.WORD}, align 4"), "i64")
+
+    def pointer(self, index: Int | int = 0) -> Pointer:
+        return self._derive(f"load ptr, {self + index * self.WORD}")
+
+    def store(self, value: Value) -> None:
+        self.code.write(f"store {value}, {self}, align 4")
+
+    def prefetch(self) -> None:
+        """Asks for the cache line here to be brought to L2. Any address will do."""
+        read, level_two, data = (Value(self.code, str(number), "i32") for number in (0, 2, 1))
+        self.code.write(self.code.call_text("void", "llvm.prefetch.p0", self, read, level_two, data))
+
+    def call(self, *arguments: Value) -> None:
+        self.code.write(f"call void {self.name}({', '.join(map(str, arguments))})")
+
+    def call_for_int(self) -> Int:
+        narrow = self.code.assign(f"call i32 {self.name}()")
+        return Int(self.code, self.code.assign(f"zext i32 {narrow} to i64"), "i64")
+
+
+class Variable(Generic[V]):
+    """A value that changes in a loop. LLVM keeps it in a register."""
+
+    def __init__(self, initial: V) -> None:
+        self._initial = initial
+        self._slot = initial.code.slot(initial.type)
+        self.set(initial)
+
+    def get(self) -> V:
+        return self._initial._derive(f"load {self._initial.type}, {self._slot}")
+
+    def set(self, value: V) -> None:
+        value.code.write(f"store {value}, {self._slot}")
+
+
+class Code:
+    """One function, `void f(ptr arguments, i64 images, i64 thread, i64 threads)`."""
+
+    def __init__(self) -> None:
+        self.arguments = Pointer(self, "%arguments", "ptr")
+        self.images, self.thread, self.threads = (Int(self, f"%{n}", "i64") for n in ("images", "thread", "threads"))
+        self._slots: list[str] = []
+        self._body: list[str] = []
+        self._declarations: dict[str, str] = {}
+
+    def text(self, name: str) -> str:
+        head = f"define void @{name}({self.arguments}, {self.images}, {self.thread}, {self.threads}) nounwind #0 {{"
+        attributes = 'attributes #0 = { "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
+        return "\n".join([head, *self._slots, *self._body, "ret void", "}", *self._declarations.values(), attributes])
+
+    def write(self, line: str) -> None:
+        self._body.append(line)
+
+    def assign(self, instruction: str) -> str:
+        name = f"%v{len(self._body)}"
+        self.write(f"{name} = {instruction}")
+        return name
+
+    def slot(self, kind: str) -> Pointer:
+        """Room on the stack for one value of an LLVM type."""
+        name = f"%s{len(self._slots)}"
+        self._slots.append(f"{name} = alloca {kind}")
+        return Pointer(self, name, "ptr")
+
+    def call_text(self, result: str, function: str, *arguments: Value) -> str:
+        self._declarations[function] = f"declare {result} @{function}({', '.join(a.type for a in arguments)})"
+        return f"call {result} @{function}({', '.join(map(str, arguments))})"
+
+    def integer(self, value: Int | int) -> Int:
+        return value if isinstance(value, Int) else Int(self, str(value), "i64")
+
+    def constant(self, value: float, lanes: int) -> Vector:
+        single = ctypes.c_float(value).value
+        return Vector(self, f"splat (float 0x{struct.pack('>d', single).hex()})", f"<{lanes} x float>")
+
+    def operands(self, count: int) -> list[Pointer]:
+        return [self.arguments.pointer(index) for index in range(count)]
+
+    @contextmanager
+    def when(self, condition: Flag) -> Iterator[None]:
+        label = f"when{len(self._body)}"
+        self.write(f"br {condition}, label %{label}, label %{label}.end\n{label}:")
+        yield
+        self.write(f"br label %{label}.end\n{label}.end:")
+
+    @contextmanager
+    def loop(self, stop: Int | int, start: Int | int = 0, step: Int | int = 1) -> Iterator[Int]:
+        """`for index in range(start, stop, step)`."""
+        if (start, stop) == (0, 1):
+            yield self.integer(0)
+            return
+        counter = Variable(self.integer(start))
+        label = f"loop{len(self._body)}"
+        self.write(f"br {self.integer(start) < stop}, label %{label}, label %{label}.end\n{label}:")
+        index = counter.get()
+        yield index
+        counter.set(following := index + step)
+        self.write(f"br {following < stop}, label %{label}, label %{label}.end\n{label}.end:")
+
+    @contextmanager
+    def claim(self, counter: Pointer, count: Int) -> Iterator[Int]:
+        """A loop over the numbers below `count` that this thread is first to take from a shared counter."""
+        label = f"claim{len(self._body)}"
+        self.write(f"br label %{label}\n{label}:")
+        number = Int(self, self.assign(f"atomicrmw add {counter}, i64 1 monotonic"), "i64")
+        with self.when(number < count):
+            yield number
+            self.write(f"br label %{label}\n{label}.never:")
+
+    def share_start(self, count: Int | int, after: int = 0) -> Int:
+        return (self.thread + after) * count // self.threads
+
+    def share(self, count: Int | int) -> AbstractContextManager[Int]:
+        """A loop over this thread's even share of `range(count)`."""
+        return self.loop(self.share_start(count, after=1), self.share_start(count))

@@ -1,0 +1,90 @@
+"""oneDNN's convolution and fully connected layer, with packed weights and the add and activation fused.
+
+`torch.ops.mkldnn` is private to PyTorch and some builds lack it.
+"""
+
+import torch
+from torch import Tensor
+
+from cnnspec.data.weights import Weights
+from cnnspec.ir import Node, layers
+from cnnspec.ir.shapes import channels_first
+from cnnspec.optimize.folding import folded, groups_of
+from cnnspec.optimize.fusion import Step
+from cnnspec.optimize.plain import Library, Target, symmetric_options
+
+FEWEST_MACS = 200_000  # below this, setting a call up takes longer than PyTorch's own layer does
+_OPERATORS = ("_convolution_pointwise", "_reorder_convolution_weight", "_linear_pointwise", "_reorder_linear_weight")
+
+
+def available(dtype: torch.dtype) -> bool:
+    ops = torch.ops.mkldnn
+    if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):  # type: ignore[no-untyped-call]
+        return False
+    if not all(hasattr(ops, name) for name in _OPERATORS):
+        return False
+    if dtype == torch.float32:
+        return True
+    return bool(ops._is_mkldnn_bf16_supported() if dtype == torch.bfloat16 else ops._is_mkldnn_fp16_supported())
+
+
+def library(step: Step, weights: Weights, target: Target) -> Library | None:
+    if step.head.macs < FEWEST_MACS:
+        return None
+    if isinstance(step.head.layer, layers.Fc):
+        return _linear(step, *map(target.put, folded(step, weights)))
+    if options := symmetric_options(step.head):
+        return _convolution(step, *map(target.put, folded(step, weights)), *options)
+    return None
+
+
+def _activation(node: Node | None) -> tuple[str, list[float], str] | None:
+    """oneDNN's name, numbers and algorithm for an activation, if it has it."""
+    match node and node.layer:
+        case None:
+            return "none", [], ""
+        case layers.Relu(kind=kind) | layers.Sigmoid(kind=kind) | layers.Tanh(kind=kind) | layers.Hardswish(kind=kind):
+            return kind, [], ""
+        case layers.Relu6():
+            return "hardtanh", [0.0, 6.0], ""
+        case layers.LeakyRelu(slope=slope):
+            return "leaky_relu", [slope], ""
+        case layers.Silu():
+            return "swish", [], ""
+        case layers.Gelu():
+            return "gelu", [], "none"
+        case _:
+            return None
+
+
+def _linear(step: Step, weight: Tensor, bias: Tensor) -> Library:
+    packed, activation = torch.ops.mkldnn._reorder_linear_weight(weight, 1), _activation(step.activation)
+
+    def run(x: Tensor, activation: tuple[str, list[float], str] | None = None) -> Tensor:
+        result: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, packed, bias, *activation or ("none", [], ""))
+        return result
+
+    return Library("oneDNN", run, (lambda x, _: run(x, activation)) if activation and not step.add else None)
+
+
+def _convolution(
+    step: Step, weight: Tensor, bias: Tensor, stride: list[int], padding: list[int], dilation: list[int]
+) -> Library:
+    options = (padding, stride, dilation, groups_of(step.head))
+    packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *options, [1, *channels_first(step.input_shape)])
+    operator, activation = torch.ops.mkldnn._convolution_pointwise, _activation(step.activation)
+
+    def head(x: Tensor) -> Tensor:
+        result: Tensor = operator.default(x, packed, bias, *options, "none", [], "")
+        return result
+
+    def fused(x: Tensor, residual: Tensor | None) -> Tensor:
+        assert activation
+        if residual is None:
+            result: Tensor = operator.default(x, packed, bias, *options, *activation)
+        else:
+            result = operator.binary(x, residual, packed, bias, *options, "add", 1.0, *activation)
+        return result
+
+    fuses = activation and (not step.add or activation[0] in ("none", "relu"))
+    return Library("oneDNN", head, fused if fuses else None)

@@ -1,0 +1,100 @@
+"""Runs a step with the PyTorch backend's own layers. A library's kernels can stand in for the start of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from cnnspec.backends.torch import layer_function
+from cnnspec.data.weights import Weights
+from cnnspec.ir import Node, layers
+from cnnspec.optimize.folding import folded
+from cnnspec.optimize.fusion import Step
+from cnnspec.optimize.task import Choice
+
+Function: TypeAlias = Callable[..., Tensor]
+
+
+@dataclass(frozen=True)
+class Target:
+    device: torch.device
+    dtype: torch.dtype
+
+    def put(self, tensor: Tensor) -> Tensor:
+        """A copy of the model's own."""
+        layout = torch.channels_last if tensor.ndim == 4 else torch.contiguous_format
+        return tensor.to(self.device, self.dtype, copy=True, memory_format=layout)
+
+
+@dataclass(frozen=True)
+class Library:
+    """A library's kernels for a step. `head` runs its folded head alone, and `fused` goes on through the activation."""
+
+    name: str
+    head: Function
+    fused: Callable[[Tensor, Tensor | None], Tensor] | None
+
+
+def symmetric_options(node: Node) -> tuple[list[int], list[int], list[int]] | None:
+    """Stride, padding and dilation of a convolution that pads both sides alike, which is all that libraries take."""
+    windows = node.facts.windows
+    if not isinstance(node.layer, layers.Conv | layers.Filter) or any(w.pad[0] != w.pad[1] for w in windows):
+        return None
+    return [w.stride for w in windows], [w.pad[0] for w in windows], [w.dilation for w in windows]
+
+
+class TorchStep:
+    def __init__(self, step: Step, weights: Weights, target: Target, library: Library | None = None) -> None:
+        def lowered(node: Node | None, values: Weights = weights) -> nn.Module | None:
+            if node is None:
+                return None
+            module = layer_function(node, values).requires_grad_(False).to(target.device, target.dtype)
+            return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+
+        self.inputs, self.outputs = step.reads, (step.output,)
+        self._step, self._name = step, library.name if library else "PyTorch"
+        self._fused = library and library.fused
+        self.needs_finite = self._fused is not None
+        self._flatten, self._add, self._pool, self._activation = map(
+            lowered, (step.flatten, step.add, step.pool, step.activation)
+        )
+        if library:
+            head = [library.head]
+        elif step.affines and isinstance(step.head.layer, layers.Conv | layers.Deconv | layers.Fc):
+            head = [lowered(*_with_bias(step, weights))]
+        else:
+            head = [lowered(node) for node in (step.head, *step.affines)]
+        self._head, *self._affines = filter(None, head)
+
+    def __call__(self, inputs: Sequence[Tensor], finite: bool) -> Sequence[Tensor]:
+        residual = None
+        if self._add is not None:
+            *inputs, residual = inputs
+        if self._flatten is not None:
+            inputs = [self._flatten(*inputs)]
+        elif self._step.head.kind == "fc":
+            inputs = [inputs[0].flatten(1)]
+        if self._fused and finite:
+            x = self._fused(inputs[0], residual)
+            return (x if self._pool is None else self._pool(x),)
+        x = self._head(*inputs)
+        for affine in self._affines:
+            x = affine(x)
+        if self._add is not None:
+            x = self._add(x, residual)
+        if self._pool is not None:  # first, which leaves the activation a quarter of the work
+            x = self._pool(x)
+        return (x if self._activation is None else self._activation(x),)
+
+    def choices(self, images: int, finite: bool) -> list[Choice]:
+        return [Choice(self._step, (f"{self._name}, fused" if self._fused and finite else self._name,))]
+
+
+def _with_bias(step: Step, weights: Weights) -> tuple[Node, Weights]:
+    """The head with a bias, if it had none, and its weights once the affine layers are folded in."""
+    head, (weight, bias) = step.head, folded(step, weights)
+    fields = {name: getattr(head, name) for name in Node.model_fields}
+    node = Node(**fields | {"layer": head.layer.model_copy(update={"bias": True})})
+    return node, {f"{head.name}.weight": weight.numpy(), f"{head.name}.bias": bias.numpy()}
