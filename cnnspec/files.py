@@ -1,11 +1,17 @@
-"""Writing a file whole or not at all."""
+"""Finding the files that ship with cnnspec, and writing a file whole or not at all."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from cnnspec.diagnostics import CallError
+
+
+def shipped(folder: str) -> Path:
+    """`grammar` or `specs`, which lie beside the package in a checkout and inside it in a wheel."""
+    return Path(import_module(f"cnnspec.{folder}").__path__[0])
 
 
 @contextmanager

@@ -92,6 +92,25 @@ class Diagnostic:
     def column(self) -> int:
         return self.span.column
 
+    def as_json(self) -> dict[str, object]:
+        end_line, end_column = self.span.source.locate(self.span.end)
+        return {
+            "code": self.code,
+            "severity": self.severity,
+            "message": self.message,
+            "help": self.help,
+            "path": self.path,
+            "line": self.line,
+            "column": self.column,
+            "end_line": end_line,
+            "end_column": end_column,
+            "notes": [self.label, *self.notes] if self.label else list(self.notes),
+            "calls": [
+                {"description": what, "path": span.source.path, "line": span.line, "column": span.column}
+                for span, what in self.calls
+            ],
+        }
+
 
 class Mistake(ValueError):
     """A short error from inner code, which may not know its place. One boundary makes a `Diagnostic` of it."""

@@ -1,0 +1,5 @@
+"""From text to a tree, and back."""
+
+from cnnspec.syntax.parser import parse
+
+__all__ = ["parse"]

@@ -21,7 +21,7 @@ class KernelTooLarge(Mistake):
         super().__init__(
             "kernel-too-large",
             f"{kernel} does not fit a {show(shape)} input",
-            "use a smaller kernel" if window.ceil else "use padding=same",
+            "use padding=same" + (" in place of ceil" if window.ceil else ""),
             label=formula(window, size),
         )
         self.axis = axis

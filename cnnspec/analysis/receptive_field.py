@@ -1,0 +1,104 @@
+"""Which input pixels can affect a unit: the size of that region for a whole layer, and its place for one unit."""
+
+from collections.abc import Sequence
+from math import gcd, lcm
+from typing import NamedTuple, TypeAlias
+
+from cnnspec.ir import INPUT, Network, Node, Shape
+from cnnspec.ir.layers import Facts, Pad
+from cnnspec.ir.shapes import plane
+from cnnspec.ir.window import Reach
+
+_LONGEST_PERIOD = 512
+_LONGEST_STEP = 10**30
+
+Interval: TypeAlias = tuple[int, int]
+"""A first and a last position, both included."""
+
+
+class Axis(NamedTuple):
+    """The input interval behind each position along one axis, padding included.
+
+    The pattern repeats, `step` pixels further on each time. It has one entry until something upsamples.
+    """
+
+    intervals: tuple[Interval, ...]
+    step: int
+    size: int
+
+    @staticmethod
+    def of(intervals: Sequence[Interval], step: int) -> "Axis":
+        return Axis(tuple(intervals), step, max([last - first for first, last in intervals]) + 1)
+
+    def behind(self, start: int, stop: int) -> Interval:
+        period = len(self.intervals)
+        first = self.intervals[start % period][0] + start // period * self.step
+        return first, self.intervals[stop % period][1] + stop // period * self.step
+
+
+Field: TypeAlias = tuple[Axis, Axis]
+
+ONE_PIXEL: Field = (Axis(((0, 0),), 1, 1),) * 2
+
+
+def field_after(facts: Facts, fields: Sequence[Field], shapes: Sequence[Shape]) -> Field:
+    """The field of a layer's output, from the fields and shapes of its inputs."""
+    rows, cols = fields[0]
+    if len(fields) > 1:
+        heights, widths = zip(*map(plane, shapes), strict=True)
+        return _union([field[0] for field in fields], heights), _union([field[1] for field in fields], widths)
+    if not facts.reach:
+        return fields[0]
+    height, width = plane(facts.shape)
+    return _through(rows, facts.reach[0], height), _through(cols, facts.reach[1], width)
+
+
+def _through(axis: Axis, reach: Reach, positions: int) -> Axis:
+    inputs_per_cycle = reach.per * len(axis.intervals)
+    period = inputs_per_cycle // gcd(reach.step, inputs_per_cycle)
+    step = axis.step * (reach.step * period // inputs_per_cycle)
+    if period > _LONGEST_PERIOD or step > _LONGEST_STEP or not step:
+        return Axis.of([axis.behind(*reach.behind(0, positions - 1))], 0)
+    return Axis.of([axis.behind(*reach.behind(position, position)) for position in range(period)], step)
+
+
+def _union(axes: Sequence[Axis], sizes: Sequence[int]) -> Axis:
+    period = lcm(*(len(axis.intervals) for axis in axes))
+    steps = {axis.step * (period // len(axis.intervals)) for axis in axes}
+    if len(steps) > 1 or len(set(sizes)) > 1 or period > _LONGEST_PERIOD:
+        # The inputs do not move together, so only their whole extent bounds every position.
+        return Axis.of([_hull([axis.behind(0, size - 1) for axis, size in zip(axes, sizes, strict=True)])], 0)
+    return Axis.of([_hull([axis.behind(i, i) for axis in axes]) for i in range(period)], steps.pop())
+
+
+def _hull(intervals: Sequence[Interval]) -> Interval:
+    firsts, lasts = zip(*intervals, strict=True)
+    return min(firsts), max(lasts)
+
+
+def input_box(net: Network, name: str, row: int, column: int) -> tuple[Interval, Interval] | None:
+    """The rows and columns of the input that can affect one position of a layer; None if it sees only padding."""
+    rows, cols = _input_interval(net, name, 0, row), _input_interval(net, name, 1, column)
+    return (rows, cols) if rows and cols else None
+
+
+def _input_interval(net: Network, name: str, axis: int, position: int) -> Interval | None:
+    needed = {name: (position, position)}
+    for node in reversed(net.layers):
+        if node.name in needed:
+            for source, shape in zip(node.inputs, node.input_shapes, strict=True):
+                if interval := _read_by(node, axis, needed[node.name], plane(shape)[axis]):
+                    needed[source] = _hull([interval, needed.get(source, interval)])
+    return needed.get(INPUT)
+
+
+def _read_by(node: Node, axis: int, outputs: Interval, size: int) -> Interval | None:
+    end = size - 1
+    if not node.facts.reach:
+        return outputs if end else (0, 0)
+    first, last = node.facts.reach[axis].behind(*outputs)
+    if isinstance(node.layer, Pad) and node.layer.mode == "reflect":
+        first, last = min(max(first, -last), 2 * end - last), max(min(last, 2 * end - first), -first)
+    elif isinstance(node.layer, Pad) and node.layer.mode == "replicate":
+        first, last = min(first, end), max(last, 0)
+    return (max(first, 0), min(last, end)) if first <= end and last >= 0 else None

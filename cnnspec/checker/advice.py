@@ -1,0 +1,140 @@
+"""Messages for names and options that the language lacks, with what to write instead."""
+
+import re
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from itertools import islice
+
+from cnnspec.checker import foreign
+from cnnspec.checker.arguments import Signature
+from cnnspec.checker.arithmetic import FUNCTIONS
+from cnnspec.checker.lookup import OPTION_WORDS
+from cnnspec.checker.values import Items, Output, Value, describe
+from cnnspec.diagnostics import Fix, Mistake
+from cnnspec.diagnostics.wording import counted, listed, nearest
+from cnnspec.ir import Input
+from cnnspec.ir.layers import LAYERS, Layer
+from cnnspec.syntax import tree
+
+_MOST_CANDIDATES = 600
+
+
+def _slip(code: str, message: str, name: tree.Name, known: Iterable[str], otherwise: str) -> Mistake:
+    close = nearest(name.text, islice(known, _MOST_CANDIDATES))
+    if close is None:
+        return Mistake(code, message, otherwise, span=name.span)
+    return Mistake(code, message, f"did you mean {close}?", span=name.span, fix=Fix(name.span, close))
+
+
+def _usage(word: str) -> str:
+    positional = Input.positional if word == "input" else LAYERS[word].positional
+    return f"{word}({', '.join(positional)})" if positional else word
+
+
+def unknown_step(name: tree.Name, blocks: Iterable[str]) -> Mistake:
+    message = f"there is no layer or block `{name.text[:60]}`"
+    word, way_out = foreign.layer(name.text)
+    if word or way_out:
+        way_out = "; ".join(filter(None, [f"write {_usage(word)}" if word else "", way_out]))
+        return Mistake("unknown-layer", message, way_out, span=name.span, fix=Fix(name.span, word) if word else None)
+    words = [*LAYERS, "input", "output", "from", "repeat", "budget", "assert", "model", "block", *blocks]
+    return _slip("unknown-layer", message, name, words, "define it with `block`, or import the file that does")
+
+
+def not_a_step(name: tree.Name, value: Value | None) -> Mistake:
+    if value is None or isinstance(value, Output):
+        what, way_out = "an earlier output", f"go on from it with from({name.text}), or merge it: add(in, {name.text})"
+    elif isinstance(value, str) and value.lower() in LAYERS:
+        what, way_out = f"the string {describe(value)}", f"pass the layer without quotes: {value}"
+    else:
+        what, way_out = describe(value), "only a layer or a block can be a step"
+    return Mistake("unknown-layer", f"`{name.text}` is {what}, not a step", way_out, span=name.span)
+
+
+def unknown_function(name: tree.Name, blocks: Iterable[str]) -> Mistake:
+    if any(foreign.layer(name.text)):
+        return unknown_step(name, blocks)
+    message = f"there is no function, layer or block `{name.text[:60]}`"
+    if name.text.lower() == "int" or name.text.lower().startswith("math."):
+        return Mistake("unknown-name", message, f"the functions are {listed(FUNCTIONS)}", span=name.span)
+    return _slip(
+        "unknown-name", message, name, [*FUNCTIONS, *LAYERS, *blocks], f"the functions are {listed(FUNCTIONS)}"
+    )
+
+
+def unknown_name(name: tree.Name, known: Iterable[str]) -> Mistake:
+    message = f"`{name.text[:60]}` is not defined"
+    if way_out := foreign.VALUES.get(name.text.lower().partition(".")[0]):
+        return Mistake("unknown-name", message, way_out, span=name.span)
+    if re.fullmatch(r"\w+?[xX]\w+[xX]\d+", name.text):
+        return Mistake("unknown-name", message, f"write a list: [{', '.join(name.text.split('x'))}]", span=name.span)
+    if word := foreign.layer(name.text)[0]:
+        return Mistake("unknown-name", message, f"write {word}", span=name.span, fix=Fix(name.span, word))
+    otherwise = "define it with `let`, as a parameter, or as a label on an earlier step"
+    return _slip("unknown-name", message, name, [*sorted(OPTION_WORDS), *LAYERS, *sorted(known)], otherwise)
+
+
+def unknown_option(signature: Signature, argument: tree.Argument) -> Mistake:
+    name = argument.name
+    assert name
+    noun = "option" if signature.is_layer else "parameter"
+    message = f"{signature.word} has no {noun} `{name.text[:60]}`"
+    if signature.is_layer:
+        written = argument.value.span.text[:60]
+        option, way_out = foreign.option(signature.word, signature.names, name.text, written)
+        if option or way_out:
+            way_out = "; ".join(filter(None, [f"write {option}={written}" if option else "", way_out]))
+            fix = Fix(name.span, option) if option else None
+            return Mistake("unknown-option", message, way_out, span=name.span, fix=fix)
+    otherwise = f"it takes {listed(signature.names)}" if signature.names else f"write it alone: {signature.word}"
+    return _slip("unknown-option", message, name, signature.names, otherwise)
+
+
+def too_many_arguments(signature: Signature, arguments: Sequence[tree.Argument], extra: tree.Argument) -> Mistake:
+    given = [argument.span.text[:40] for argument in arguments if argument.name is None]
+    most = f"only {listed(signature.positional)}" if signature.positional else "nothing"
+    message = f"{signature.word} takes {most} by position, but got {counted(len(given), 'argument')}"
+    named = [name for name in signature.names if name not in signature.positional]
+    way_out = foreign.positional(signature.word, given) if signature.is_layer else ""
+    way_out = way_out or (f"name the rest: {listed(named, 'or')}" if named else f"write {signature}")
+    return Mistake("extra-argument", message, way_out, span=extra.span)
+
+
+def missing_arguments(signature: Signature, missing: list[str]) -> Mistake:
+    way_out = f"write {signature}"
+    if signature.is_layer and signature.word in foreign.EXAMPLES:
+        way_out += f", as in {foreign.EXAMPLES[signature.word]}"
+    return Mistake("missing-argument", f"{signature.word} lacks its {listed(missing)}", way_out)
+
+
+def bad_option(kind: type[Layer], option: str, value: Value) -> Mistake:
+    word, expects = kind.model_fields["kind"].default, kind.expects(option)
+    message = f"{word}'s {option} must be {expects}, not {describe(value)}"
+    return Mistake("bad-option", message, _way_to_value(word, option, value, expects, kind.choices(option)))
+
+
+def _way_to_value(word: str, option: str, value: Value, expects: str, choices: tuple[str, ...]) -> str:
+    items = value if isinstance(value, Items) else (value,)
+    if expects == "true or false":
+        return f"write {option}=true or {option}=false, without quotes"
+    if "whole" in expects and any(isinstance(item, Fraction) for item in items):
+        return "make it whole with //, round, floor or ceil"
+    if isinstance(value, tree.Bytes):
+        return "KB, MB and GB are for size and memory; use K, M or G"
+    if isinstance(value, str) and (close := foreign.WORDS.get(value.lower()) or nearest(value, choices)) in choices:
+        return f"write {option}={close}"
+    if isinstance(value, str) and value[:1].isdigit():
+        return "drop the quotes"
+    if isinstance(value, Output):
+        return "use one of its sizes, such as .channels or .height"
+    if option == "shape" and -1 in items:
+        return "flatten makes a vector; otherwise work the size out, as in [in.features // 49, 7, 7]"
+    if option == "shape" and len(items) == 2:
+        return f"add the channels: {describe(items[0])}x{describe(items[1])}x1 for a grey image"
+    if option == "shape" and len(items) == 4:
+        return "leave out the batch, and write height x width x channels"
+    if option == "padding" and len(items) == 4:
+        return "write the four sides as [[top, bottom], [left, right]]"
+    if option == "rate" and type(value) is int and 1 < value < 100:
+        return f"write a share, not a percentage: {value / 100}"
+    return f"as in {foreign.EXAMPLES[word]}" if word in foreign.EXAMPLES else f"{option} takes {expects}"

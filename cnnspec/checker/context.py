@@ -1,0 +1,76 @@
+"""Where evaluation stands: what one check shares, and what is visible at one place."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, TypeVarTuple
+
+from cnnspec.checker.findings import Findings, Use
+from cnnspec.checker.graph import Graph
+from cnnspec.checker.limits import MISTAKE_COST, Allowance
+from cnnspec.checker.naming import Namespace
+from cnnspec.checker.values import UNKNOWN, Output, Tainted, Unknown, Value
+from cnnspec.diagnostics import Mistake, Span
+from cnnspec.ir import Budget, Input, Scope, Shape
+from cnnspec.ir.layers import Layer
+
+if TYPE_CHECKING:
+    from cnnspec.checker.modules import Module
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+
+class Trace(NamedTuple):
+    """One run of a step: the shape that it gave, and which of the nodes it made."""
+
+    span: Span
+    shape: Shape | None
+    nodes: range
+
+
+class Run:
+    """Everything that one check gathers."""
+
+    def __init__(self, allowance: Allowance) -> None:
+        self.allowance = allowance
+        self.input_override: Shape | None = None
+        self.findings = Findings()
+        self.graph = Graph(allowance)
+        self.layers: dict[object, Layer] = {}
+        self.input: Input | None = None
+        self.outputs: list[Output] = []
+        self.scopes: list[Scope | None] = []
+        self.budgets: list[Budget] = []
+        self.budgets_met: set[Span] = set()
+        self.trace: list[Trace] = []
+        self.cramped_axes: set[int] = set()
+        """The axes along which a kernel did not fit."""
+
+
+class Context:
+    """The names visible in one file, or in one use of a block, and the output that the next step takes."""
+
+    def __init__(self, run: Run, module: "Module", use: Use | None = None) -> None:
+        self.run = run
+        self.module = module
+        self.use = use
+        self.constants: dict[str, Value | Unknown] = {}
+        self.names: Namespace | None = None
+        self.current: Output | None = None
+        self.passes: tuple[int, ...] = ()
+
+    def constant(self, name: str) -> Value | Unknown | None:
+        return self.constants[name] if name in self.constants else self.module.constants.get(name)
+
+    def report(self, mistake: Mistake, span: Span) -> None:
+        self.run.findings.error(mistake, span, self.use, self.passes)
+        self.run.allowance.spend(MISTAKE_COST, span)
+
+    def attempt(self, span: Span, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result | Unknown:
+        """The boundary where a mistake gets its place and its chain of calls, and checking goes on."""
+        try:
+            return work(*arguments)
+        except Mistake as mistake:
+            self.report(mistake, span)
+        except Tainted:
+            self.run.allowance.spend(5, span)
+        return UNKNOWN

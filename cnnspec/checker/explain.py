@@ -1,0 +1,80 @@
+"""The numbers behind a shape error, and the changes that would mend it."""
+
+from itertools import product
+from math import prod
+
+from cnnspec.checker.values import Output
+from cnnspec.diagnostics import Fix, Mistake, Span
+from cnnspec.diagnostics.wording import listed
+from cnnspec.ir import Node, Shape
+from cnnspec.ir.layers import AvgPool, Conv, Deconv, Filter, Flatten, MaxPool
+from cnnspec.ir.layers.sliding import AXES, KernelTooLarge, formula
+from cnnspec.ir.shapes import channels_last, plane, show
+from cnnspec.syntax import tree
+
+
+def explain_misfit(mistake: Mistake, inputs: list[Output], span: Span) -> Mistake:
+    """Adds what a layer cannot know by itself: where its inputs came from."""
+    if isinstance(mistake, KernelTooLarge):
+        sizes = _history(inputs[0], mistake.axis)
+        if len(sizes) > 1:
+            shown = sizes if len(sizes) <= 16 else [*sizes[:4], "...", *sizes[-10:]]
+            mistake.notes = (f"{AXES[mistake.axis]} went {', '.join(shown)}",)
+    elif mistake.code == "merge-mismatch":
+        mistake.notes = (listed((f"{given.name} is {show(given.shape or ())}" for given in inputs[:20]), most=8),)
+    elif mistake.code == "needs-vector" and ":" not in span.source.text[: span.start].rstrip()[-1:]:
+        mistake.fix = Fix(span, f"flatten {span.text}")
+    return mistake
+
+
+def _history(output: Output | None, axis: int) -> list[str]:
+    sizes: list[str] = []
+    while output and output.shape and len(output.shape) == 3:
+        if sizes[-1:] != [size := str(output.shape[axis])]:
+            sizes.append(size)
+        output = output.before
+    return sizes[::-1]
+
+
+def shape_mismatch(expected: Shape, written: tree.Expression, actual: Shape, node: Node | None) -> Mistake:
+    label, way_out = "", f"write -> {show(actual)}, or change the steps before it"
+    if len(expected) == 3 and channels_last(expected) == actual:
+        way_out = f"shapes are height x width x channels: write -> {show(actual)}"
+    elif len(expected) == 1 and prod(actual) == expected[0]:
+        way_out = f"add flatten to make a vector, or write -> {show(actual)}"
+    elif node and isinstance(node.layer, Flatten):
+        label = f"{show(node.input_shapes[0])} flattens to {actual[0]}"
+    elif node and node.facts.windows and len(expected) == 3 and plane(expected) != plane(actual):
+        label = _working(node, axis=int(expected[0] == actual[0]))
+        if option := _option_that_gives(node, plane(expected)):
+            way_out = f"{option} gives {show(plane(expected))}; otherwise write -> {show(actual)}"
+    is_literal = written.span.text[0].isdigit() and isinstance(written, tree.Constant | tree.List)
+    return Mistake(
+        "shape-mismatch",
+        f"the shape here is {show(actual)}, not {show(expected)}",
+        way_out,
+        label=label,
+        fix=Fix(written.span, show(actual)) if is_literal else None,
+    )
+
+
+def _working(node: Node, axis: int) -> str:
+    window, size = node.facts.windows[axis], node.input_shapes[0][axis]
+    if isinstance(node.layer, Deconv):
+        extra = node.layer.output_padding[axis]
+        return f"({size} - 1) * {window.stride} + {window.extent} - {sum(window.pad)} + {extra} = {node.shape[axis]}"
+    return formula(window, size) + ("" if any(window.pad) else " with valid padding")
+
+
+def _option_that_gives(node: Node, wanted: tuple[int, int]) -> str | None:
+    layer = node.layer
+    assert isinstance(layer, Conv | Deconv | Filter | MaxPool | AvgPool)
+    changes = [("padding", "same"), ("padding", "valid"), ("ceil", True), ("output_padding", 1)]
+    for option, value in [*changes, *product(["padding", "stride"], range(1, 6))]:
+        try:
+            changed = type(layer).model_validate(dict(layer) | {option: value})
+            if plane(changed.resolve(node.input_shapes[0]).shape) == wanted:
+                return f"{option}={str(value).lower()}"
+        except ValueError:
+            continue
+    return None

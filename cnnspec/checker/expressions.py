@@ -1,0 +1,147 @@
+"""Evaluates expressions."""
+
+from typing import assert_never
+
+from cnnspec.checker.arithmetic import FUNCTIONS, apply_function, combine, truth, whole
+from cnnspec.checker.context import Context
+from cnnspec.checker.lookup import attribute, find_callee, look_up
+from cnnspec.checker.values import Callee, Given, Items, Output, Tainted, Unknown, Value, describe
+from cnnspec.diagnostics import Mistake, Span
+from cnnspec.diagnostics.wording import counted
+from cnnspec.ir.window import ceil_div
+from cnnspec.syntax import tree
+from cnnspec.syntax.limits import MOST_DEPTH, too_deep
+
+
+def evaluate(expression: tree.Expression, context: Context) -> Value:
+    """Raises `Mistake`, placed at the innermost expression that is wrong, or `Tainted`."""
+    context.run.allowance.operations -= 1
+    try:
+        match expression:
+            case tree.Constant():
+                return expression.value
+            case tree.Name():
+                return look_up(expression, context)
+            case tree.Binary():
+                return _binary(expression, context)
+            case tree.List():
+                return _list([evaluate(item, context) for item in expression.items], expression.span, context)
+            case tree.Parentheses():
+                return evaluate(expression.inner, context)
+            case tree.Unary(operator="not"):
+                return not truth(evaluate(expression.operand, context), "what follows `not`")
+            case tree.Unary():
+                return combine(expression.operator, 0, evaluate(expression.operand, context))
+            case tree.Conditional():
+                holds = condition(expression.condition, context)
+                return evaluate(expression.then if holds else expression.otherwise, context)
+            case tree.Index():
+                return _item(evaluate(expression.target, context), evaluate(expression.position, context))
+            case tree.Attribute():
+                return attribute(evaluate(expression.target, context), expression.name, context)
+            case tree.Call():
+                return _call(expression, context)
+            case tree.Invalid():
+                raise Tainted
+            case _:
+                assert_never(expression)
+    except Mistake as mistake:
+        mistake.span = mistake.span or expression.span
+        raise
+
+
+def observe(expression: tree.Expression, context: Context) -> Value:
+    """Evaluates what only checks the network, so that reading `in.height` here does not fix the input's size."""
+    graph = context.run.graph
+    fixed_size = graph.fixed_size
+    try:
+        return evaluate(expression, context)
+    finally:
+        graph.fixed_size = fixed_size
+
+
+def condition(expression: tree.Expression, context: Context) -> bool:
+    value = evaluate(expression, context)
+    try:
+        return truth(value, "a condition")
+    except Mistake as mistake:
+        mistake.span = expression.span
+        raise
+
+
+def evaluate_arguments(call: tree.Call, context: Context) -> tuple[Given, ...]:
+    """Each on its own, so that a mistake in one does not hide a mistake in the next."""
+    return tuple(
+        [Given(given, context.attempt(given.span, evaluate, given.value, context)) for given in call.arguments]
+    )
+
+
+def earlier_outputs(expression: tree.Expression, context: Context) -> list[Output]:
+    """What an argument of a merge, `from` or `output` names. Here a number is a position in a group."""
+    if isinstance(expression, tree.Constant) and expression.span.text[0].isdigit():
+        expression = tree.Name(expression.span, expression.span.text)
+    if isinstance(expression, tree.Name):
+        value = look_up(expression, context, wants_output=True)
+    else:
+        value = evaluate(expression, context)
+    values = value if isinstance(value, Items) else (value,)
+    context.run.allowance.spend(len(values), expression.span)
+    if len(outputs := [output for output in values if isinstance(output, Output)]) == len(values):
+        return outputs
+    way_out = "name an earlier step, or `in`"
+    if isinstance(value, Callee):
+        way_out += "; steps to run side by side go in branches: add { | conv(8, 1) | identity }"
+    raise Mistake("wrong-type", f"expected an earlier output, not {describe(value)}", way_out, span=expression.span)
+
+
+def _binary(expression: tree.Binary, context: Context) -> Value:
+    if expression.operator in ("and", "or"):
+        left_holds = condition(expression.left, context)
+        return left_holds if left_holds == (expression.operator == "or") else condition(expression.right, context)
+    left, right = evaluate(expression.left, context), evaluate(expression.right, context)
+    is_simple = type(left) is int and type(right) is int and expression.operator not in ("/", "**")
+    context.run.allowance.operations -= 1 if is_simple else 8 + 4 * getattr(left, "size", 0)
+    context.run.allowance.spend(1, expression.span)
+    return combine(expression.operator, left, right)
+
+
+def _list(values: list[Value] | range, span: Span, context: Context) -> Items:
+    items = Items(values)
+    context.run.allowance.take_items(items.size, span)
+    context.run.allowance.operations -= 5
+    if items.depth > MOST_DEPTH:
+        raise too_deep("lists are nested", "flatten them")
+    return items
+
+
+def _item(items: Value, position: Value) -> Value:
+    if not isinstance(items, Items):
+        raise Mistake("wrong-type", f"only a list has items, not {describe(items)}", "an output has .height and so on")
+    index = whole(position, "an index")
+    if not -len(items) <= index < len(items):
+        raise Mistake("bad-index", f"a list of {counted(len(items), 'item')} has no item {index}", "count from 0")
+    return items[index]
+
+
+def _call(call: tree.Call, context: Context) -> Value:
+    word = call.name.text
+    if callee := find_callee(word, context):
+        context.run.allowance.spend(len(callee.arguments), call.span)
+        return Callee(callee.word, callee.target, callee.arguments + evaluate_arguments(call, context))
+    if word.lower() not in FUNCTIONS:
+        if context.module.incomplete or isinstance(context.constant(word), Unknown):
+            raise Tainted
+        from cnnspec.checker.advice import unknown_function
+
+        raise unknown_function(call.name, context.module.blocks)
+    if named := next((argument for argument in call.arguments if argument.name), None):
+        raise Mistake("unknown-option", f"{word} takes no named arguments", "give them by position", span=named.span)
+    arguments = [evaluate(argument.value, context) for argument in call.arguments]
+    if word.lower() != "len":
+        context.run.allowance.spend(5 + sum(len(given) for given in arguments if isinstance(given, Items)), call.span)
+    result = apply_function(word.lower(), arguments)
+    if not isinstance(result, range):
+        return result
+    if (length := ceil_div(result.stop - result.start, result.step)) > context.run.allowance.items:
+        context.run.allowance.take_items(length, call.span)
+    return _list(result, call.span, context)

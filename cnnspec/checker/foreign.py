@@ -1,0 +1,193 @@
+"""What people who know Keras, PyTorch or ONNX write, and what it is called here."""
+
+import re
+
+from cnnspec.ir.layers import LAYERS
+
+EXAMPLES = {
+    "input": "input(28x28x1)",
+    "conv": "conv(32, 3, stride=2, padding=1)",
+    "deconv": "deconv(32, 2, stride=2)",
+    "filter": "filter(sobel_x, [[1, 0, -1], [1, 0, -1], [1, 0, -1]])",
+    "fc": "fc(10)",
+    "maxpool": "maxpool(2)",
+    "avgpool": "avgpool(2)",
+    "adaptive_avgpool": "adaptive_avgpool(7)",
+    "groupnorm": "groupnorm(32)",
+    "lrn": "lrn(5)",
+    "normalize": "normalize(0.5, 0.25)",
+    "dropout": "dropout(0.5)",
+    "reshape": "reshape(7x7x64)",
+    "upsample": "upsample(2, mode=bilinear)",
+    "pad": "pad(1, mode=reflect)",
+    "crop": "crop(28)",
+    "slice": "slice(0, 32)",
+}
+
+_INFERRED = "the input's size is inferred"
+_ONE_AXIS = "for one axis, use an input of height 1 and a kernel such as 1x3"
+
+# Keys are in lower case, without underscores or a final "2d".
+_LAYERS = {
+    "conv": ("conv", ""),
+    "convolution": ("conv", ""),
+    "lazyconv": ("conv", ""),
+    "conv1d": ("conv", _ONE_AXIS),
+    "conv3d": ("", "only images and vectors are supported"),
+    "convtranspose": ("deconv", ""),
+    "conv2dtranspose": ("deconv", ""),
+    "transposedconv": ("deconv", ""),
+    "depthwiseconv": ("", "write conv(in.channels, 3, groups=in.channels)"),
+    "separableconv": ("", "write conv(in.channels, 3, groups=in.channels, bias=false) conv(filters, 1)"),
+    "dense": ("fc", ""),
+    "linear": ("fc", _INFERRED),
+    "lazylinear": ("fc", ""),
+    "gemm": ("fc", ""),
+    "fullyconnected": ("fc", ""),
+    "pool": ("", "write maxpool(2) or avgpool(2)"),
+    "maxpooling": ("maxpool", ""),
+    "averagepool": ("avgpool", ""),
+    "averagepooling": ("avgpool", ""),
+    "avgpooling": ("avgpool", ""),
+    "gap": ("global_avgpool", ""),
+    "globalaveragepool": ("global_avgpool", ""),
+    "globalaveragepooling": ("global_avgpool", ""),
+    "globalmaxpooling": ("global_maxpool", ""),
+    "adaptivemaxpool": ("", "write global_maxpool for a 1x1 output"),
+    "bn": ("batchnorm", ""),
+    "batchnorm1d": ("batchnorm", ""),
+    "batchnormalization": ("batchnorm", ""),
+    "groupnormalization": ("groupnorm", ""),
+    "layernormalization": ("layernorm", ""),
+    "instancenorm": ("", "write groupnorm(in.channels, affine=false)"),
+    "localresponsenorm": ("lrn", ""),
+    "normalization": ("normalize", ""),
+    "rescaling": ("", "image files are scaled to 0..1 as they are read; for arrays, write normalize(0, 255)"),
+    "spatialdropout": ("", "write dropout(rate, per=channel)"),
+    "droppath": ("", "write dropout(rate, per=sample)"),
+    "stochasticdepth": ("", "write dropout(rate, per=sample)"),
+    "upsampling": ("upsample", ""),
+    "interpolate": ("upsample", ""),
+    "zeropad": ("pad", ""),
+    "zeropadding": ("pad", ""),
+    "reflectionpad": ("", "write pad(padding, mode=reflect)"),
+    "replicationpad": ("", "write pad(padding, mode=replicate)"),
+    "centercrop": ("crop", ""),
+    "cropping": ("", "write crop(size), with the size to keep"),
+    "view": ("", "write flatten, or reshape(shape)"),
+    "unflatten": ("reshape", ""),
+    "swish": ("silu", ""),
+    "cat": ("", "write concat(a, b), or concat { | ... | ... }"),
+    "concatenate": ("", "write concat(a, b), or concat { | ... | ... }"),
+    "multiply": ("", "write mul(a, b), or mul { | ... | ... }"),
+    "residual": ("", "write add { | ... | identity }"),
+    "skip": ("", "a plain skip is a branch: add { | ... | identity }"),
+    "inputlayer": ("input", ""),
+    "activation": ("", "write the activation as a step of its own: relu"),
+    "sequential": ("", "steps already run in order; put them in braces to make a group: { conv(8, 3) relu }"),
+    "return": ("", "a model gives its last step's output; output(a, b) names others"),
+    "elif": ("", "write `else if`"),
+    "while": ("", "write `repeat 3 { ... }` or `for n in [1, 2] { ... }`"),
+    "const": ("", "write `let name = value`"),
+}
+
+# Each foreign option, and the options here that it may stand for.
+_OPTIONS = {
+    **dict.fromkeys(["kernel_size", "ksize", "pool_size", "kernel_shape", "k", "size"], ("kernel", "factor", "size")),
+    **dict.fromkeys(["out_channels", "channels", "features", "num_filters", "units"], ("filters", "units")),
+    **dict.fromkeys(["out_features", "filters", "num_classes"], ("units",)),
+    **dict.fromkeys(["strides", "s"], ("stride",)),
+    **dict.fromkeys(["pad", "pads", "p"], ("rate", "padding")),
+    **dict.fromkeys(["dilation_rate", "dilations"], ("dilation",)),
+    **dict.fromkeys(["num_groups", "group"], ("groups",)),
+    **dict.fromkeys(["negative_slope", "alpha"], ("slope",)),
+    **dict.fromkeys(["scale_factor", "upscale_factor"], ("factor",)),
+    **dict.fromkeys(["target_shape", "input_shape"], ("shape",)),
+    "use_bias": ("bias",),
+    "epsilon": ("eps",),
+    "ceil_mode": ("ceil",),
+    "count_include_pad": ("count_padding",),
+    "elementwise_affine": ("affine",),
+    "interpolation": ("mode",),
+    "output_size": ("size",),
+}
+
+_NOT_OPTIONS = {
+    **dict.fromkeys(
+        ["in_channels", "in_features", "num_features", "num_channels", "normalized_shape", "input_dim"],
+        f"drop it: {_INFERRED}",
+    ),
+    **dict.fromkeys(["dim", "axis", "start_dim"], "drop it: this works over the channels, and there is no batch axis"),
+    **dict.fromkeys(["batch", "batch_size"], "drop it: shapes have no batch, and a model runs any batch size"),
+    **dict.fromkeys(["inplace", "device", "dtype", "trainable", "training"], "drop it: the backend decides that"),
+    **dict.fromkeys(
+        ["kernel_initializer", "bias_initializer", "kernel_regularizer", "init"],
+        "drop it: a spec holds the structure, not how it is trained",
+    ),
+    "input_shape": "drop it, and start the model with input(28x28x1)",
+    "data_format": "drop it: shapes are always height x width x channels",
+    "keep_prob": "write the share that is dropped: rate = 1 - keep_prob",
+    "padding_mode": "pad first: pad(1, mode=reflect), then use valid padding",
+}
+
+VALUES = {
+    "none": "there is no None: leave the option out, and write shapes with no batch",
+    "null": "there is no null: leave the option out",
+    "yes": "write true",
+    "no": "write false",
+    "x": "the previous step's output is `in`; to keep it for later, write `let x = in`",
+    "input": "to use the model's input later, label it: `x: input(28x28x1)`",
+    "self": "use the name alone",
+}
+
+WORDS = {"constant": "zeros", "zero": "zeros", "edge": "replicate", "linear": "bilinear", "none": "valid"}
+
+
+def layer(written: str) -> tuple[str, str]:
+    """The layer that a foreign name stands for, and advice. Either may be empty."""
+    key = written.rpartition(".")[2].lower().replace("_", "")
+    if key == "dropout2d":
+        return _LAYERS["spatialdropout"]
+    if written.lower() == "model.add":
+        return "", "write the layer alone, as a step"
+    key = key.removesuffix("2d")
+    if key in _LAYERS:
+        return _LAYERS[key]
+    return next((word for word in LAYERS if word.replace("_", "") == key), ""), ""
+
+
+def option(word: str, options: tuple[str, ...], written: str, value: str) -> tuple[str, str]:
+    """The option of the layer `word` that a foreign one stands for, and advice. Either may be empty."""
+    key, bare = written.lower(), value.strip("\"'")
+    if known := next((name for name in _OPTIONS.get(key, ()) if name in options), ""):
+        return known, ""
+    if key == "activation" and bare.lower() in ("none", "linear"):
+        return "", "drop it: a layer has no activation of its own"
+    if key == "activation":
+        return "", f"an activation is a step of its own: {word}(...) {layer(bare)[0] or 'relu'}"
+    if key == "name":
+        return "", f"write a label before the step: `{bare}: {word}(...)`"
+    return "", _NOT_OPTIONS.get(key, "")
+
+
+def positional(word: str, given: list[str]) -> str:
+    """What too many unnamed arguments probably meant."""
+    if word in ("conv", "deconv") and len(given) >= 3:
+        first, second, third = given[:3]
+        as_in_pytorch = f"for PyTorch's (in, out, kernel), write {word}({second}, {third}): {_INFERRED}"
+        if re.fullmatch(r"[1-9]|11", second):
+            square = f"for a {second}x{third} kernel, {word}({first}, {second}x{third})"
+            return f"for a stride, write {word}({first}, {second}, stride={third}); {square}; {as_in_pytorch}"
+        return as_in_pytorch
+    if word in ("maxpool", "avgpool"):
+        names = zip(("stride", "padding"), given[1:], strict=False)
+        return f"write {word}({given[0]}, {', '.join(f'{name}={value}' for name, value in names)})"
+    if word == "fc":
+        return f"write fc({given[1]}): {_INFERRED}"
+    if word == "groupnorm":
+        return f"write groupnorm({given[0]}): {_INFERRED}"
+    if word in ("batchnorm", "layernorm", "flatten", "softmax", "log_softmax"):
+        return f"write {word} alone: {_INFERRED}"
+    if word in ("reshape", "crop", "adaptive_avgpool", "upsample"):
+        return f"give the sizes as one value, as in {EXAMPLES[word]}" + ("; flatten makes a vector" * ("-1" in given))
+    return ""

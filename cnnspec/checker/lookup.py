@@ -1,0 +1,136 @@
+"""What a name means: a constant, an earlier output, a block, a layer or an option word."""
+
+from dataclasses import replace
+from math import prod
+
+from cnnspec.checker.context import Context
+from cnnspec.checker.naming import Named
+from cnnspec.checker.values import Callee, Output, Tainted, Unknown, Value, describe
+from cnnspec.diagnostics import Fix, Mistake
+from cnnspec.diagnostics.wording import listed, nearest
+from cnnspec.ir.layers import BUILTIN_KERNELS, LAYERS
+from cnnspec.syntax import tree
+
+ATTRIBUTES = ("height", "width", "channels", "features", "receptive_field")
+OPTION_WORDS = frozenset(
+    {"valid", "same", "nearest", "bilinear", "zeros", "reflect", "replicate", "element", "channel", "sample"}
+    | BUILTIN_KERNELS.keys()
+)
+
+
+def look_up(name: tree.Name, context: Context, wants_output: bool = False) -> Value:
+    value = _plain(name.text, context, wants_output)
+    if value is None and "." in name.text:
+        owner, _, last = name.text.rpartition(".")
+        target = _plain(owner, context, wants_output=True)
+        if target is not None and (last.lower() in ATTRIBUTES or not _holds_steps(owner, context)):
+            return attribute(target, last, context)
+    if value is not None:
+        return value
+    if context.module.incomplete or (context.names and context.names.may_be_missing_names()):
+        raise Tainted
+    raise _unknown(name, context)
+
+
+def _holds_steps(path: str, context: Context) -> bool:
+    return bool(context.names and any(known.startswith(f"{path}.") for known in context.names.known_paths()))
+
+
+def _plain(text: str, context: Context, wants_output: bool) -> Value | None:
+    constant = context.constant(text)
+    if isinstance(constant, Unknown):
+        raise Tainted
+    if constant is not None and not wants_output and type(constant) is not Output:
+        return constant
+    if text.lower() == "in":
+        if context.current is None:
+            raise Mistake("unknown-name", "`in` has no value here", "it is the previous step's output, after `input`")
+        return context.current
+    named = context.names.find(text) if context.names else None
+    if named and isinstance(constant, Output) and constant.name != named.output.name:
+        raise Mistake("duplicate-name", f"`{text}` names both a constant and a step", "rename one of them")
+    if named:
+        return _output(text, named)
+    if constant is not None:
+        return constant
+    return find_callee(text, context) or (text.lower() if text.lower() in OPTION_WORDS else None)
+
+
+def _output(text: str, named: Named) -> Output:
+    if not named.trap:
+        return replace(named.output, word=text)
+    first, follower = named.trap[:2]
+    covered = first.action.span.to(named.trap[-1].span)
+    way_out = f"{first.label.text if first.label else text}: {{ {' '.join(covered.text.split())} }}"
+    raise Mistake(
+        "ambiguous-label",
+        f"`{text}` labels only `{first.action.span.text.partition('(')[0].split()[0]}`, "
+        f"not the `{follower.action.span.text}` after it",
+        f"to cover both, write `{way_out}`; to mean the first alone, end the line after it",
+        notes=(f"the label is at {first.span}",),
+        fix=Fix(covered, f"{{ {covered.text} }}"),
+    )
+
+
+def find_callee(word: str, context: Context) -> Callee | None:
+    """The layer or block that a word means where it is called. A number named `scale` does not hide that layer."""
+    constant = context.constant(word)
+    if isinstance(constant, Callee):
+        return constant
+    if block := context.module.blocks.get(word):
+        return Callee(word, block)
+    if layer := LAYERS.get(word.lower()):
+        return Callee(word.lower(), layer)
+    # `unit(act=relu)` means the layer, even where an earlier step is labelled relu.
+    return find_callee(constant.word, context) if isinstance(constant, Output) and _shadows(constant, context) else None
+
+
+def _shadows(output: Output, context: Context) -> bool:
+    return output.word.lower() in LAYERS or output.word in context.module.blocks
+
+
+def attribute(target: Value, written: str, context: Context) -> int:
+    name = written.lower()
+    if not isinstance(target, Output):
+        raise Mistake("wrong-type", f"{describe(target)} has no `.{written}`", "only outputs, such as `in`, have sizes")
+    if name not in ATTRIBUTES:
+        close = nearest(name, ATTRIBUTES)
+        way_out = f"did you mean .{close}?" if close else f"it has {listed('.' + known for known in ATTRIBUTES)}"
+        raise Mistake("unknown-name", f"an output has no `.{written}`", way_out)
+    if target.shape is None:
+        raise Tainted
+    if name == "receptive_field":
+        if target.field is None or target.believed:
+            raise Tainted
+        context.run.graph.fixed_size |= any(axis.step == 0 for axis in target.field)
+        return min(axis.size for axis in target.field)
+    size = _size(target.shape, name)
+    if target.believed and _size(target.believed, name) != size:
+        raise Tainted
+    if size is None:
+        raise Mistake("needs-image", f"a vector of {target.shape[0]} has no {name}", "its length is .features")
+    context.run.graph.fixed_size |= target.follows_input and (name != "channels" or len(target.shape) == 1)
+    return size
+
+
+def _size(shape: tuple[int, ...], name: str) -> int | None:
+    if name in ("height", "width"):
+        return shape[name == "width"] if len(shape) == 3 else None
+    return prod(shape) if name == "features" else shape[-1]
+
+
+def _unknown(name: tree.Name, context: Context) -> Mistake:
+    from cnnspec.checker.advice import unknown_name
+
+    paths = context.names.known_paths() if context.names else []
+    text = name.text.rpartition(".")[0] if name.text.lower().endswith(tuple(f".{a}" for a in ATTRIBUTES)) else name.text
+    if passes := [path for path in paths if path.rpartition(".")[0] == text and path[-1].isdigit()]:
+        return Mistake("unknown-name", f"`{text}` names no single step", f"write one of {listed(passes[-4:], 'or')}")
+    if context.names and (label := context.names.later_label(text)):
+        return Mistake(
+            "unknown-name",
+            f"the step `{text}` has not run at this point",
+            "a step can use only the outputs of steps that ran before it",
+            notes=(f"it is labelled at {label.span}",),
+        )
+    return unknown_name(name, [*context.constants, *context.module.constants, *paths, *context.module.blocks])

@@ -1,0 +1,76 @@
+"""One pass of the checker over a file: its imports, its model, and the network that comes of it."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from math import prod
+
+from cnnspec.analysis.costs import in_bytes, peak
+from cnnspec.checker.context import Context, Run
+from cnnspec.checker.limits import Abandon
+from cnnspec.checker.modules import Loader, Module
+from cnnspec.checker.naming import Namespace
+from cnnspec.checker.overrides import Overrides
+from cnnspec.checker.steps import Steps, bind_parameters
+from cnnspec.checker.values import Tainted
+from cnnspec.diagnostics import Mistake
+from cnnspec.ir import Network
+from cnnspec.syntax import tree
+
+_FRAMES = 100_000  # enough for 100 levels of blocks, each with 100 levels of braces
+
+
+@contextmanager
+def within_limits(run: Run) -> Iterator[None]:
+    """Gives the stack that the language's limits allow, and reports a spec that passes one."""
+    frames = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(frames, _FRAMES))
+    try:
+        yield
+    except Abandon as stop:
+        assert stop.mistake.span
+        run.findings.diagnostics.append(stop.mistake.at(stop.mistake.span))
+        run.findings.errors += 1
+    finally:
+        with suppress(RecursionError):
+            sys.setrecursionlimit(frames)
+
+
+def run_model(file: tree.File, loader: Loader, run: Run, overrides: Overrides) -> None:
+    module = loader.load(file)
+    if model := file.model:
+        with suppress(Tainted):  # an override that uses a constant which has a mistake
+            _run(model, module, run, overrides)
+
+
+def _run(model: tree.Definition, module: Module, run: Run, overrides: Overrides) -> None:
+    context = Context(run, module)
+    arguments = overrides.arguments(model, context)
+    run.input_override = overrides.input_shape(context)
+    for span, name, default in model.parameters:
+        if default is None and name.text not in arguments:
+            way_out = f"give it a default, as in {name.text}=10, or pass --set {name.text}=10"
+            context.report(Mistake("missing-argument", f"the parameter `{name.text}` has no value", way_out), span)
+    bind_parameters(model, arguments, context, start=None)
+    steps = Steps(context, Namespace("", model.body, None, is_group=False))
+    steps.limits += overrides.limits(context)
+    steps.scope(model.body)
+    run.outputs = run.outputs or [steps.current]
+
+
+def network_of(name: str, run: Run) -> Network | None:
+    """None unless every layer was made, and nothing is wrong but budgets and assertions."""
+    codes = {diagnostic.code for diagnostic in run.findings.diagnostics}
+    if run.input is None or run.graph.gaps or not run.outputs or codes - {"over-budget", "assertion-failed"}:
+        return None
+    nodes, outputs = tuple(run.graph.nodes), tuple(output.name for output in run.outputs)
+    return Network.model_construct(
+        name=name,
+        input=run.input,
+        layers=nodes,
+        outputs=outputs,
+        scopes=tuple(scope for scope in run.scopes if scope),
+        budgets=tuple(run.budgets),
+        memory=in_bytes(peak(nodes, outputs).values or prod(run.input.shape), "float32"),
+        fixed_size=run.graph.fixed_size,
+    )

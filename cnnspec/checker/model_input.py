@@ -1,0 +1,88 @@
+"""The model's `input` step."""
+
+from cnnspec.analysis.receptive_field import ONE_PIXEL
+from cnnspec.checker.arguments import build_layer
+from cnnspec.checker.context import Context, Trace
+from cnnspec.checker.expressions import evaluate_arguments
+from cnnspec.checker.values import UNKNOWN, Given, Items, Output, Unknown, as_shape
+from cnnspec.diagnostics import Fix, Mistake
+from cnnspec.diagnostics.wording import listed
+from cnnspec.ir import INPUT, Input, Shape
+from cnnspec.ir.shapes import channels_last, show
+from cnnspec.syntax import tree
+
+_AXES = ("height", "width", "channels")
+
+
+def declare_input(call: tree.Call, context: Context) -> Output:
+    declared = context.attempt(call.span, _read, call, context)
+    if isinstance(declared, Unknown):
+        return context.run.graph.gap(INPUT)
+    context.run.input = declared
+    context.run.trace.append(Trace(call.span, declared.shape, range(0)))
+    return Output(INPUT, declared.shape, ONE_PIXEL, follows_input=len(declared.shape) == 3)
+
+
+def _read(call: tree.Call, context: Context) -> Input:
+    arguments = evaluate_arguments(call, context)
+    axes = [given for given in arguments if given.written.name and given.written.name.text.lower() in _AXES]
+    others = [given for given in arguments if not any(given is axis for axis in axes[:4])]
+    if axes:
+        others.insert(0, _join_axes(axes, call))
+    sizes = [given.value for given in others if given.written.name is None and type(given.value) is int]
+    if len(sizes) > 1:
+        raise _sizes_with_commas(sizes)
+    declared = build_layer(Input, others, call.span, context)
+    if not axes and looks_channels_first(declared.shape):
+        mistake = channels_first_mistake(declared.shape)
+        mistake.span = next(given.span for given in others if as_shape_of(given) == declared.shape)
+        mistake.fix = Fix(mistake.span, show(channels_last(declared.shape)))
+        raise mistake
+    if (shape := context.run.input_override) is None:
+        return declared
+    if {len(declared.mean), len(declared.std)} - {1, shape[-1]}:
+        raise Mistake(
+            "channel-mismatch",
+            f"mean and std are for {declared.shape[-1]} channels, but the input was set to {show(shape)}",
+            "keep the number of channels, or give mean and std as single numbers",
+        )
+    return declared.model_copy(update={"shape": shape})
+
+
+def as_shape_of(given: Given) -> Shape | None:
+    return None if isinstance(given.value, Unknown) else as_shape(given.value)
+
+
+def _join_axes(axes: list[Given], call: tree.Call) -> Given:
+    """`height=1, width=128, channels=12` as the one argument that a shape is."""
+    by_name = {given.written.name.text.lower(): given.value for given in axes if given.written.name}
+    if len(by_name) < len(axes):
+        raise Mistake("extra-argument", "a size of the input is given twice", "keep one")
+    if missing := [axis for axis in _AXES if axis not in by_name]:
+        way_out = "give all three: input(height=28, width=28, channels=1)"
+        raise Mistake("missing-argument", f"input lacks its {listed(missing)}", way_out)
+    sizes = [size for axis in _AXES if not isinstance(size := by_name[axis], Unknown)]
+    span = axes[0].written.span.to(axes[-1].written.span)
+    written = tree.Argument(span, tree.Name(span, "shape"), tree.List(span, ()))
+    return Given(written, Items(sizes) if len(sizes) == 3 else UNKNOWN)
+
+
+def _sizes_with_commas(sizes: list[int]) -> Mistake:
+    shape = tuple(sizes[-3:])
+    shape = channels_last(shape) if looks_channels_first(shape) else (*shape, 1)[:3]
+    way_out = f"write input({show(shape)}): height x width x channels, with no batch"
+    return Mistake("extra-argument", "input takes its sizes as one shape", way_out)
+
+
+def looks_channels_first(shape: Shape) -> bool:
+    return len(shape) == 3 and shape[0] <= 4 < min(shape[1:])
+
+
+def channels_first_mistake(shape: Shape) -> Mistake:
+    height, width, channels = shape
+    return Mistake(
+        "channels-first",
+        f"{show(shape)} looks like channels first, but shapes are height x width x channels",
+        f"write {show(channels_last(shape))}; if it is as you mean it, "
+        f"write input(height={height}, width={width}, channels={channels})",
+    )

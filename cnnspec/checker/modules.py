@@ -1,0 +1,108 @@
+"""A file with its imports: the blocks and constants that it can use."""
+
+from cnnspec.checker.context import Context, Run
+from cnnspec.checker.expressions import evaluate
+from cnnspec.checker.limits import Abandon
+from cnnspec.checker.sources import ZOO, Reader, file_of, identity, imported_path
+from cnnspec.checker.values import Block, Unknown, Value
+from cnnspec.diagnostics import CallError, Mistake, Span, SpecError
+from cnnspec.syntax import parse, tree
+from cnnspec.syntax.limits import MOST_DEPTH, too_deep
+
+
+class Module:
+    def __init__(self, file: tree.File) -> None:
+        self.file = file
+        self.blocks: dict[str, Block] = {}
+        self.constants: dict[str, Value | Unknown] = {}
+        self.definitions: dict[str, Span] = {}
+        """Where each block and constant is defined, in this file or another."""
+        self.imports: list[tuple[tree.Import, Module]] = []
+        self.incomplete = not file.whole
+        """Whether a mistake may have lost definitions, so that an unknown name may follow from it."""
+
+
+class Loader:
+    """Reads each file once, however many others import it."""
+
+    def __init__(self, run: Run, read: Reader) -> None:
+        self.modules: list[Module] = []
+        self._run = run
+        self._read = read
+        self._loaded: dict[str, Module] = {}
+        self._open: list[str] = []
+
+    def load(self, file: tree.File) -> Module:
+        module = Module(file)
+        self.modules.append(module)
+        for diagnostic in file.diagnostics:
+            self._run.findings.add(diagnostic)
+        context = Context(self._run, module)
+        self._open.append(file.source.path)
+        for item in file.items:
+            if isinstance(item, tree.Import):
+                module.incomplete |= isinstance(context.attempt(item.span, self._import, item, module), Unknown)
+        self._open.pop()
+        for item in file.items:
+            if isinstance(item, tree.Definition) and not item.is_model and self._is_free(item.name, module):
+                module.blocks[item.name.text] = Block(item, module)
+        for item in file.items:
+            if isinstance(item, tree.Step) and isinstance(let := item.action, tree.Let):
+                value = context.attempt(let.span, evaluate, let.value, context)
+                if self._is_free(let.name, module):
+                    module.constants[let.name.text] = value
+        return module
+
+    def _is_free(self, name: tree.Name, module: Module, place: Span | None = None) -> bool:
+        earlier = module.definitions.setdefault(name.text, name.span)
+        if earlier != name.span:
+            notes = tuple(f"it is defined at {span}" for span in (earlier, name.span) if span != (place or name.span))
+            mistake = Mistake("duplicate-name", f"`{name.text}` is defined twice", "rename one of them", notes=notes)
+            self._run.findings.error(mistake, place or name.span)
+        return earlier == name.span
+
+    def _import(self, statement: tree.Import, module: Module) -> None:
+        path = imported_path(module.file.source.path, statement.path[:4096])
+        key = identity(path)
+        if key not in self._loaded:
+            self._loaded[key] = self.load(self._parse(path, key, statement))
+        other = self._loaded[key]
+        self._run.allowance.spend(100 + 4 * len(other.definitions), statement.span)
+        module.imports.append((statement, other))
+        module.incomplete |= other.incomplete
+        for name, span in other.definitions.items():
+            if self._is_free(tree.Name(span, name), module, statement.span):
+                if name in other.blocks:
+                    module.blocks[name] = other.blocks[name]
+                else:
+                    module.constants[name] = other.constants[name]
+
+    def _parse(self, path: str, key: str, statement: tree.Import) -> tree.File:
+        if key in (importers := list(map(identity, self._open))):
+            circle = " -> ".join([*self._open[importers.index(key) :], path])
+            raise Mistake("import-cycle", f"the imports go in a circle: {circle}", "move what they share to a new file")
+        if len(self._open) > MOST_DEPTH:
+            mistake = too_deep("imports go", "import the files side by side")
+            mistake.span = statement.span
+            raise Abandon(mistake)
+        try:
+            if not path.startswith(ZOO) and not path.lower().endswith(".cnn"):
+                raise CallError(f"`{statement.path[:200]}` is not a .cnn file")
+            if _is_special(path):
+                raise CallError(f"{path} is not a regular file")
+            source = self._read(path)
+        except SpecError as error:
+            return tree.File(error.diagnostics[0].span.source, (), error.diagnostics, whole=False)
+        except CallError as error:
+            way_out = 'give a path from this file\'s folder, as in "blocks.cnn", or "zoo:NAME"'
+            raise Mistake("bad-import", str(error), way_out) from None
+        self._run.allowance.spend(2 * len(source.text), statement.span)
+        return parse(source)
+
+
+def _is_special(path: str) -> bool:
+    """Reading a pipe or a device could wait for ever."""
+    try:
+        return file_of(path).exists() and not file_of(path).is_file()
+    except OSError:
+        return False

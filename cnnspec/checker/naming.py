@@ -1,0 +1,124 @@
+"""Gives each step its path, and finds the step that a path means."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from cnnspec.checker.values import Output
+from cnnspec.diagnostics import Mistake, Span
+from cnnspec.ir.names import MODULE_ATTRIBUTES, join, prefixes
+from cnnspec.syntax import tree
+
+
+class Named(NamedTuple):
+    output: Output
+    trap: tuple[tree.Step, ...] = ()
+    """The labelled step and the norms and activations after it, where a reader could take the label to cover them."""
+
+
+class Namespace:
+    """The names of one scope: the model, a use of a block, or a group."""
+
+    def __init__(self, path: str, body: tree.Body, outer: "Namespace | None", is_group: bool) -> None:
+        self.path = path
+        self.is_group = is_group
+        self.depth: int = outer.depth + 1 if outer else 0
+        self.finished: dict[str, Named] = outer.finished if outer else {}
+        """Every step of the model that has run, by its full path."""
+        self.passes: tuple[int, ...] = ()
+        self.this_pass: dict[str, str] = {}
+        """What each label in a running loop stands for now: `stage` for `stage.2`."""
+        self.incomplete = False
+        """Whether a mistake made steps be passed over, so that a missing name may follow from it."""
+        self._body = body
+        self._outer = outer
+        self._position = 0
+        self._counts: dict[str, int] = {}
+        self._claimed: dict[str, Span] = {}
+        self._holders: dict[str, Span] = {}
+
+    def claim(self, label: tree.Name | None, kind: str, span: Span) -> tuple[str, Mistake | None]:
+        """The path of the next step, and what is wrong with it."""
+        if label:
+            name, span = ".".join([label.text, *map(str, self.passes)]), label.span
+            if self.passes:
+                self.this_pass[label.text] = name
+        else:
+            name = str(self._position) if self.is_group else self._count(kind)
+        self._position += 1
+        clash = None if self.incomplete else self._clash(name, span)
+        self._claimed[name] = span
+        if "." in name:
+            self._holders |= dict.fromkeys(prefixes(name), span)
+        return join(self.path, name), clash
+
+    def _count(self, kind: str) -> str:
+        stem = f"{kind}_" if kind[-1].isdigit() else kind
+        while True:
+            count = self._counts[stem] = self._counts.get(stem, 0) + 1
+            if (name := f"{stem}{count}") not in self._labelled and name not in MODULE_ATTRIBUTES:
+                return name
+
+    @cached_property
+    def _labelled(self) -> set[str]:
+        return {step.label.text.partition(".")[0] for step in steps_in_scope(self._body) if step.label}
+
+    def _clash(self, name: str, span: Span) -> Mistake | None:
+        if name in self._claimed:
+            message, earlier = f"two steps are named `{join(self.path, name)}`", self._claimed[name]
+        elif holder := name if name in self._holders else next((p for p in prefixes(name) if p in self._claimed), ""):
+            message = f"`{join(self.path, holder)}` both names a step and starts another step's name"
+            earlier = self._holders.get(holder) or self._claimed[holder]
+        else:
+            return None
+        return Mistake("duplicate-name", message, "change one label", span=span, notes=(f"the other is at {earlier}",))
+
+    def _visible(self) -> Iterator["Namespace"]:
+        """This scope, then outward as far as the block or model."""
+        scope: Namespace | None = self
+        while scope:
+            yield scope
+            scope = scope._outer if scope.is_group else None
+
+    def find(self, path: str) -> Named | None:
+        for scope in self._visible():
+            if found := self.finished.get(join(scope.path, path)):
+                return found
+            for label in (path, *prefixes(path)) if scope.this_pass else ():
+                if label in scope.this_pass:
+                    return self.finished.get(join(scope.path, scope.this_pass[label] + path[len(label) :]))
+        return None
+
+    def give_up(self) -> None:
+        scope: Namespace | None = self
+        while scope:
+            scope.incomplete, scope = True, scope._outer
+
+    def may_be_missing_names(self) -> bool:
+        return any(scope.incomplete for scope in self._visible())
+
+    def known_paths(self) -> list[str]:
+        """The most recent paths that could be written here."""
+        stems = [join(scope.path, "") for scope in self._visible()]
+        recent = list(self.finished)[-500:]
+        return [path.removeprefix(stem) for stem in stems for path in recent if path.startswith(stem)]
+
+    def later_label(self, path: str) -> tree.Name | None:
+        """A label with this text that has not run, or not yet."""
+        steps = (step for scope in self._visible() for step in steps_in_scope(scope._body))
+        return next((step.label for step in steps if step.label and step.label.text == path), None)
+
+
+def steps_in_scope(body: tree.Body) -> Iterator[tree.Step]:
+    """The steps written in a scope, through loops, `if` and branches, which are not scopes themselves."""
+    for step in body.steps:
+        yield step
+        if not isinstance(step.action, tree.Call) and not opens_group(step):
+            for part in tree.children(step.action):
+                if isinstance(part, tree.Body):
+                    yield from steps_in_scope(part)
+
+
+def opens_group(step: tree.Step) -> bool:
+    """A labelled loop is short for a labelled group around the loop."""
+    return isinstance(step.action, tree.Body) or (bool(step.label) and isinstance(step.action, tree.Repeat | tree.For))

@@ -1,0 +1,102 @@
+"""What a caller changes from outside a spec: its parameters, its input and further budgets."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from math import isfinite
+from numbers import Integral, Real
+
+from cnnspec.checker.budgets import Limit, read_limit
+from cnnspec.checker.context import Context
+from cnnspec.checker.expressions import evaluate
+from cnnspec.checker.model_input import channels_first_mistake, looks_channels_first
+from cnnspec.checker.values import Items, Tainted, Unknown, Value, as_shape
+from cnnspec.diagnostics import CallError, Mistake, Source
+from cnnspec.diagnostics.wording import listed, nearest
+from cnnspec.ir import Shape
+from cnnspec.ir.shapes import channels_last, show
+from cnnspec.syntax import parse, tree
+from cnnspec.syntax.numbers import exact
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """A string is read as a spec would read it: `"256x256x3"`, `"1.5K"`, `"silu"`, `"params <= 1M"`."""
+
+    parameters: Mapping[str, object] = field(default_factory=dict)
+    input: str | int | Sequence[int] | None = None
+    budgets: Sequence[str] = ()
+    only_known: bool = False
+    """Passes over the parameters that this model lacks, for a call that checks several models."""
+
+    def arguments(self, model: tree.Definition, context: Context) -> dict[str, Value | Unknown]:
+        known = [parameter.name.text for parameter in model.parameters]
+        for name in () if self.only_known else self.parameters:
+            if name not in known:
+                close = nearest(name, known)
+                advice = f"did you mean {close}?" if close else f"it has {listed(known) or 'none'}"
+                raise CallError(f"model {model.name.text} has no parameter `{name}`; {advice}")
+        return {name: _value(name, given, context) for name, given in self.parameters.items() if name in known}
+
+    def input_shape(self, context: Context) -> Shape | None:
+        if self.input is None:
+            return None
+        shape = as_shape(_value("the input", self.input, context))
+        if shape is None:
+            raise CallError(f"the input must be height x width x channels, as in 224x224x3, not {self.input}")
+        if looks_channels_first(shape) and isinstance(self.input, str) and not self.input.startswith("["):
+            raise CallError(
+                f"{channels_first_mistake(shape)}: write {show(channels_last(shape))}, or {list(shape)} if you mean it"
+            )
+        return shape
+
+    def limits(self, context: Context) -> list[Limit]:
+        return [_limit(text, context) for text in self.budgets]
+
+
+def _action(text: str, what: str) -> tree.Action:
+    file = parse(Source(what, text))
+    if file.diagnostics:
+        raise CallError(f"cannot read {what}: {file.diagnostics[0].message}; {file.diagnostics[0].help}")
+    if len(file.items) != 1 or not isinstance(step := file.items[0], tree.Step) or step.expected:
+        raise CallError(f"cannot read {what}: there is more than one value in `{text.partition('=')[2].strip()}`")
+    return step.action
+
+
+def _limit(text: str, context: Context) -> Limit:
+    step = _action(f"budget {text.strip().removeprefix('budget ')}", "--budget")
+    try:
+        assert isinstance(step, tree.Budget)
+        return read_limit(step, context)
+    except Mistake as mistake:
+        raise CallError(f"cannot use the budget `{text}`: {mistake}; {mistake.help}") from None
+
+
+def _value(name: str, given: object, context: Context) -> Value:
+    try:
+        return _convert(name, given, context)
+    except Mistake as mistake:
+        raise CallError(f"cannot set {name} to {given}: {mistake}; {mistake.help}") from None
+
+
+def _convert(name: str, given: object, context: Context) -> Value:
+    match given:
+        case bool():
+            return given
+        case Integral():
+            return exact(int(given))
+        case Real() if isfinite(given):
+            return exact(Fraction(str(given)))  # by its digits, so that 0.1 is a tenth
+        case str():
+            let = _action(f"let value = {given}", f"the value of {name}")
+            assert isinstance(let, tree.Let)
+            try:
+                return evaluate(let.value, context)
+            except (Mistake, Tainted):
+                if isinstance(let.value, tree.Name):
+                    return given
+                raise
+        case Iterable() if not isinstance(given, bytes | Mapping):
+            return Items([_convert(name, item, context) for item in given])
+        case _:
+            raise CallError(f"cannot set {name} to {given!r}: give a number, a bool, a string or a list")

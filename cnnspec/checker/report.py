@@ -1,0 +1,63 @@
+"""The result of checking one spec."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from cnnspec.checker.context import Trace
+from cnnspec.diagnostics import CallError, Diagnostic, SpecError
+from cnnspec.ir import Budget, Network, Node
+
+if TYPE_CHECKING:
+    from cnnspec.checker.modules import Module
+
+
+@dataclass(frozen=True)
+class Report:
+    path: str
+    diagnostics: tuple[Diagnostic, ...]
+    model: str | None = None
+    """The model's name; None for a library, or where too little could be read."""
+    network: Network | None = None
+    """Present whenever the layers are sound, even if a budget or an `assert` fails."""
+    budgets: tuple[Budget, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    """The layers that could be made, with or without errors."""
+    trace: tuple[Trace, ...] = ()
+    modules: tuple["Module", ...] = ()
+    """The file itself, then each file that it imports, however indirectly."""
+
+    @property
+    def ok(self) -> bool:
+        return all(diagnostic.severity != "error" for diagnostic in self.diagnostics)
+
+    def checked_network(self) -> Network:
+        if not self.ok:
+            raise SpecError(self.diagnostics)
+        if self.network is None:
+            raise CallError(f"{self.path} has no model; it starts with `model name {{ input(28x28x1) ... }}`")
+        return self.network
+
+    def as_json(self, with_layers: bool = False) -> dict[str, Any]:
+        net = self.network
+        report: dict[str, Any] = {"path": self.path, "ok": self.ok, "model": self.model}
+        report |= {total: getattr(net, total, None) for total in ("params", "buffers", "macs", "size", "memory")}
+        report["input"] = list(net.input.shape) if net else None
+        report["outputs"] = [list(shape) for shape in net.output_shapes] if net else []
+        report["budgets"] = [dict(budget) | {"ok": budget.ok} for budget in self.budgets]
+        report["diagnostics"] = [diagnostic.as_json() for diagnostic in self.diagnostics]
+        if with_layers:
+            report["layers"] = [_layer_json(node) for node in net.layers] if net else []
+        return report
+
+
+def _layer_json(node: Node) -> dict[str, Any]:
+    return {
+        "name": node.name,
+        "kind": node.kind,
+        "shape": list(node.shape),
+        "params": node.params,
+        "buffers": node.buffers,
+        "macs": node.macs,
+        "receptive_field": list(node.receptive_field),
+        "inputs": list(node.inputs),
+    }

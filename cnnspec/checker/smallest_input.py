@@ -1,0 +1,48 @@
+"""Finds the smallest input that a model's kernels fit, by checking it again at other sizes."""
+
+from bisect import bisect_left
+from dataclasses import replace
+
+from cnnspec.checker.context import Run
+from cnnspec.checker.limits import Allowance
+from cnnspec.checker.model import run_model, within_limits
+from cnnspec.checker.modules import Loader
+from cnnspec.checker.overrides import Overrides
+from cnnspec.checker.sources import Reader
+from cnnspec.ir import Shape
+from cnnspec.syntax import tree
+
+_OPERATIONS = 1_000_000  # for all trials together: it is only a hint
+_LARGEST = 1 << 14
+_NOT_ABOUT_SIZE = {"over-budget", "assertion-failed"}
+
+
+def smallest_input(file: tree.File, failed: Run, overrides: Overrides, read: Reader) -> Shape | None:
+    if failed.input is None or len(failed.input.shape) != 3:
+        return None
+    height, width, channels = failed.input.shape
+    grows = {0, 1} if height == width else set(failed.cramped_axes)
+    known = {
+        (found.code, found.span.start) for found in failed.findings.diagnostics if found.code != "kernel-too-large"
+    }
+    allowance = Allowance(_OPERATIONS)
+
+    def shape(size: int) -> Shape:
+        return (max(size, height) if 0 in grows else height, max(size, width) if 1 in grows else width, channels)
+
+    def trial(size: int) -> Run:
+        run = Run(allowance)
+        with within_limits(run):
+            run_model(file, Loader(run, read), run, replace(overrides, input=shape(size), budgets=()))
+        return run
+
+    grows |= trial(_LARGEST).cramped_axes
+    fits = bisect_left(range(_LARGEST), True, lo=1, key=lambda size: not trial(size).cramped_axes)
+    # Skips may still need a size that halves evenly.
+    for size in range(fits, min(fits + 64, _LARGEST)):
+        errors = trial(size).findings.diagnostics
+        if allowance.operations < 0:
+            break
+        if all(found.code in _NOT_ABOUT_SIZE or (found.code, found.span.start) in known for found in errors):
+            return shape(size)
+    return None

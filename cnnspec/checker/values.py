@@ -1,0 +1,112 @@
+"""What expressions evaluate to."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from cnnspec.analysis.receptive_field import Field
+from cnnspec.diagnostics import Span
+from cnnspec.ir import Shape
+from cnnspec.ir.layers import AnyLayer
+from cnnspec.ir.shapes import show
+from cnnspec.syntax import tree
+from cnnspec.syntax.tree import Bytes
+
+if TYPE_CHECKING:
+    from cnnspec.checker.modules import Module
+
+
+class Tainted(Exception):
+    """What is being computed follows from a mistake that has been reported, so nothing more is said."""
+
+
+class Unknown:
+    """The value of a name whose definition had a mistake."""
+
+
+UNKNOWN = Unknown()
+
+
+class Items(tuple["Value", ...]):
+    """A list, which knows how much it holds at every level."""
+
+    size: int
+    depth: int
+
+    def __init__(self, _: object) -> None:
+        inner = [item for item in self if type(item) is Items]
+        self.size = len(self) + sum(item.size for item in inner)
+        self.depth = 1 + max((item.depth for item in inner), default=0)
+
+
+@dataclass(slots=True, eq=False)
+class Output:
+    """What a step gives. Its shape is None after a mistake, until a later step says what it is."""
+
+    name: str
+    shape: Shape | None = None
+    field: Field | None = None
+    follows_input: bool = True
+    """Whether its height and width change with the model's input."""
+    before: "Output | None" = None
+    believed: Shape | None = None
+    """The shape it would have if a failed `->` had held. An error must hold for both shapes to be reported."""
+    word: str = ""
+    """The name it was found under, which may also be a layer's word or an option word."""
+
+
+class Block(NamedTuple):
+    definition: tree.Definition
+    module: "Module"
+
+
+class Given(NamedTuple):
+    """An evaluated argument."""
+
+    written: tree.Argument
+    value: "Value | Unknown"
+
+    @property
+    def span(self) -> Span:
+        return self.written.value.span
+
+
+@dataclass(slots=True, eq=False)
+class Callee:
+    """A layer or a block as a value, with the arguments that it has been given so far."""
+
+    word: str
+    target: type[AnyLayer] | Block
+    arguments: tuple[Given, ...] = ()
+
+
+Value: TypeAlias = bool | int | Fraction | Bytes | str | Items | Output | Callee
+
+
+def describe(value: Value) -> str:
+    """A value as a message shows it."""
+    match value:
+        case bool():
+            return "true" if value else "false"
+        case int():
+            return str(value)
+        case Fraction():
+            decimal = f"{float(value):.12g}"
+            return decimal if Fraction(decimal) == value else f"{value} (about {float(value):.4g})"
+        case Bytes():
+            return f"{describe(value.amount)} bytes"
+        case str():
+            return f'"{value[:40]}"'
+        case Items():
+            inner = [describe(item) if value.depth < 4 else "..." for item in value[:6]]
+            return f"[{', '.join(inner)}{', ...' if len(value) > 6 else ''}]"
+        case Output():
+            return f"a {show(value.shape)} output" if value.shape else "an output"
+        case Callee():
+            return f"the {'block' if isinstance(value.target, Block) else 'layer'} {value.word}"
+
+
+def as_shape(value: Value) -> Shape | None:
+    sizes = value if type(value) is Items else (value,)
+    shape = tuple(size for size in sizes if type(size) is int and size > 0)
+    return shape if len(shape) == len(sizes) in (1, 3) else None

@@ -1,0 +1,93 @@
+"""Text to a tree, with every syntax error that can be told apart from the first."""
+
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from functools import cache
+from importlib.util import cache_from_source
+from pathlib import Path
+from typing import Any
+
+from lark import Lark, Token, UnexpectedInput
+
+from cnnspec.diagnostics import Diagnostic, Source, Span
+from cnnspec.files import shipped
+from cnnspec.syntax import tree
+from cnnspec.syntax.builder import Builder, Parts
+from cnnspec.syntax.limits import MOST_BYTES, MOST_DEPTH, file_too_large, too_deep
+
+_REPARSE_ALLOWANCE = 200_000  # characters, since each further syntax error costs another parse
+_NESTING = (tree.Body, tree.List, tree.Parentheses, tree.Unary, tree.Binary, tree.Conditional, tree.Index)
+
+_builder: ContextVar[Builder] = ContextVar("builder")
+
+
+class _CurrentBuilder:
+    """The parser is shared and a builder serves one text, so each rule goes to this thread's builder."""
+
+    def __getattr__(self, rule: str) -> Callable[[Parts], Any]:
+        if rule.startswith("_"):
+            raise AttributeError(rule)
+        method = getattr(Builder, rule)
+        return lambda parts: method(_builder.get(), parts)
+
+
+@cache
+def _parser() -> Lark:
+    # The tables are kept beside the package's bytecode, which is trusted anyway. Lark's default is the temp folder.
+    grammar = shipped("grammar") / "cnn.lark"
+    tables = Path(cache_from_source(str(grammar))).with_suffix(".tables")
+    text = grammar.read_text(encoding="utf-8")
+    return Lark(text, parser="lalr", lexer="basic", transformer=_CurrentBuilder(), cache=str(tables))
+
+
+def tokens(text: str) -> Iterator[Token]:
+    """Every token of a text that parses, with its comments and space."""
+    return _parser().lex(text, dont_ignore=True)
+
+
+def parse(source: Source) -> tree.File:
+    """Never raises for a wrong text: the file carries its diagnostics, and whatever could be read."""
+    text = source.text
+    if len(text) > MOST_BYTES or len(text.encode(errors="replace")) > MOST_BYTES:
+        return _unread(source, [file_too_large().at(Span(source, 0, 0))])
+    text = text.replace("\0", "\x01")  # a NUL of the author's must not pass for a hole
+    errors: list[Diagnostic] = []
+    for _ in range(1 + min(20, _REPARSE_ALLOWANCE // (len(text) + 1))):
+        builder = Builder(source)
+        previous = _builder.set(builder)
+        try:
+            items: Any = _parser().parse(text)
+        except UnexpectedInput as error:
+            from cnnspec.syntax.recovery import recover
+
+            diagnostic, mended = recover(source, text, error)
+            errors.append(diagnostic)
+            if mended is None:
+                break
+            text = mended
+        else:
+            if deep := _too_deep(items):
+                return _unread(source, [*errors, deep])
+            return tree.File(source, items, (*errors, *builder.diagnostics), whole=not errors)
+        finally:
+            _builder.reset(previous)
+    return _unread(source, errors)
+
+
+def _unread(source: Source, errors: list[Diagnostic]) -> tree.File:
+    return tree.File(source, (), tuple(errors), whole=False)
+
+
+def _too_deep(items: tuple[tree.Node, ...]) -> Diagnostic | None:
+    pending = [(item, 0) for item in items]
+    while pending:
+        node, depth = pending.pop()
+        if node.span.end - node.span.start + depth <= MOST_DEPTH:  # each level takes a character or more
+            continue
+        if depth > MOST_DEPTH:
+            mistake = too_deep("nesting or a chain of operators goes", "name the parts with `let`, or use a block")
+            return mistake.at(node.span)
+        if isinstance(node, (*_NESTING, tree.Attribute, tree.Argument)):
+            depth += 1
+        pending += [(child, depth) for child in tree.children(node)]
+    return None
