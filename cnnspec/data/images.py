@@ -12,7 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from cnnspec.diagnostics import CallError
 from cnnspec.diagnostics.wording import listed
-from cnnspec.ir import Input
+from cnnspec.ir import Input, Shape
 from cnnspec.ir.shapes import show
 
 FORMATS = {
@@ -29,6 +29,9 @@ FORMATS = {
 
 SUFFIXES = frozenset({".heic", ".heif"}.union(*FORMATS.values()))
 """What counts as an image in a folder. Phones' HEIC photos cannot be read, and should not be passed over in silence."""
+
+_SMALLEST_DRAFT = 672
+"""A camera's JPEG is decoded at a half to an eighth of its size, which is faster, but to no fewer pixels a side."""
 
 
 def find_images(paths: Iterable[str | os.PathLike[str]], suffixes: Collection[str] = SUFFIXES) -> list[Path]:
@@ -87,10 +90,12 @@ def read_pixels(path: str | os.PathLike[str], spec: Input) -> NDArray[Any]:
     height, width, channels = spec.shape
     try:
         with Image.open(path, formats=list(FORMATS)) as image:
-            # A JPEG can be decoded at a half to an eighth of its size, which is most of the time for a camera's photo.
-            image.draft(None, (2 * max(height, width),) * 2)
+            stored = image.size
+            image.draft(None, (max(_SMALLEST_DRAFT, 3 * height, 3 * width),) * 2)
+            decoded = image.size
             ImageOps.exif_transpose(image, in_place=True)
-            pixels = np.atleast_3d(_fitted(_plain(image, channels), width, height))
+            box = _centre(stored if image.size == decoded else stored[::-1], (width, height), image.size)
+            pixels = np.atleast_3d(_plain(image, channels).resize((width, height), Image.Resampling.BILINEAR, box))
     except UnidentifiedImageError as error:
         raise CallError(f"cannot read {path}: it is not a whole {listed(FORMATS, 'or')} image") from error
     except Image.DecompressionBombError as error:
@@ -117,12 +122,12 @@ def _plain(image: Image.Image, channels: int) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _fitted(image: Image.Image, width: int, height: int) -> Image.Image:
-    """Scaled to cover the size and centre-cropped, with torchvision's rounding. Only what is kept is resampled."""
-    covering = max(width, image.width * height // image.height), max(height, image.height * width // image.width)
-    left, top = round((covering[0] - width) / 2), round((covering[1] - height) / 2)
-    box = (
-        *(left * image.width / covering[0], top * image.height / covering[1]),
-        *((left + width) * image.width / covering[0], (top + height) * image.height / covering[1]),
-    )
-    return image.resize((width, height), Image.Resampling.BILINEAR, box)
+def _centre(full: Shape, target: Shape, decoded: Shape) -> tuple[float, float, float, float]:
+    """What is kept of an image scaled to cover `target`, with torchvision's rounding. Sizes are (width, height)."""
+    spans = []
+    for axis, kept in enumerate(target):
+        scaled = max(kept, full[axis] * target[1 - axis] // full[1 - axis])
+        start = round((scaled - kept) / 2)
+        spans.append((start * decoded[axis] / scaled, (start + kept) * decoded[axis] / scaled))
+    (left, right), (top, bottom) = spans
+    return left, top, right, bottom

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from cnnspec.analysis.costs import show_bytes
 from cnnspec.diagnostics import CallError
 from cnnspec.ir import Network
 
@@ -19,9 +20,7 @@ def refuse_if_too_large(net: Network, batch: int = 1, itemsize: int = 4, copies:
 
 def refuse_bytes(needed: int, what: str) -> None:
     if needed > (limit := min(_limits(), default=needed)):
-        raise CallError(
-            f"{what} needs {needed / 1e9:,.1f} GB of memory, but this process may use {limit / 1e9:,.1f} GB"
-        )
+        raise CallError(f"{what} needs {show_bytes(needed)} of memory, but this process may use {show_bytes(limit)}")
 
 
 def _limits() -> Iterator[int]:

@@ -41,7 +41,7 @@ class NumpyModel:
         batch = self._checked(x)
         numbers = len(batch) * sum(prod(self.net.shapes[name]) for name in names)
         refuse_bytes(numbers * batch.itemsize, f"the result for {len(batch):,} samples")
-        together = max(1, LIVE_BYTES // (self.net.memory * batch.itemsize // 4))
+        together = max(1, LIVE_BYTES // max(1, self.net.memory * batch.itemsize // 4))
         results: dict[str, Array] = {}
         with np.errstate(all="ignore"):  # As in PyTorch, an infinity or a NaN shows in the result and nowhere else.
             for start in range(0, max(1, len(batch)), together):

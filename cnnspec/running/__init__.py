@@ -1,0 +1,1 @@
+"""Running a network over many inputs: choosing a backend, and reporting or saving the results."""

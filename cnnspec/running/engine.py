@@ -1,0 +1,78 @@
+"""Either backend behind one call, from arrays to arrays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnnspec.backends.numpy import to_numpy
+from cnnspec.data.weights import Weights, load_weights
+from cnnspec.diagnostics import CallError, require
+from cnnspec.ir import Network
+
+Outputs: TypeAlias = tuple[NDArray[Any], ...]
+
+WORTH_STARTING_TORCH = 200e9
+"""In MACs: about what NumPy gets through while PyTorch is imported and plans its kernels."""
+
+_BATCH_BYTES = 64 * 2**20
+_LARGEST_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Engine:
+    backend: str
+    device: str
+    run: Callable[[NDArray[Any]], Outputs]
+    batch_size: int
+
+
+def given_weights(net: Network, path: str | None) -> Weights:
+    """What `--weights` names. Random weights are never a default: their answers look like real ones."""
+    if path is None and net.state_shapes:
+        raise CallError(f"{net.name} needs weights: give --weights FILE, as `cnnspec train` or `import` writes one")
+    return load_weights(net, path)
+
+
+def choose_backend(net: Network, samples: int, device: str | None = None, float64: bool = False) -> str:
+    """NumPy starts at once and keeps float64. PyTorch is faster once it has started, and has the GPU."""
+    if device not in (None, "cpu"):
+        return "torch"
+    large = samples * net.macs > WORTH_STARTING_TORCH
+    return "torch" if large and not float64 and find_spec("torch") else "numpy"
+
+
+def start_engine(net: Network, weights: Weights, backend: str, device: str | None = None) -> Engine:
+    """`weights` may be those of a larger network that `net` is part of."""
+    own = {key: weights[key] for key in net.state_shapes}
+    batch_size = min(_LARGEST_BATCH, max(1, _BATCH_BYTES // max(net.memory, 4 * prod(net.input.shape))))
+    if backend == "numpy":
+        if device not in (None, "cpu"):
+            raise CallError(f"the NumPy backend runs on the CPU: for --device {device}, use --backend torch")
+        reference = to_numpy(net, own)
+        return Engine(backend, "cpu", lambda x: _several(reference(x)), batch_size)
+
+    require("--backend torch" if device is None else f"--device {device}", "torch")
+    import torch
+
+    from cnnspec.backends.torch import choose_device
+    from cnnspec.optimize import optimize
+
+    place = choose_device(device)
+    fast = optimize(net, own, device=place)
+
+    def run(x: NDArray[Any]) -> Outputs:
+        try:
+            return tuple(y.cpu().numpy() for y in _several(fast(torch.from_numpy(np.asarray(x, np.float32)).to(place))))
+        except torch.OutOfMemoryError as error:
+            raise CallError(f"{place} ran out of memory on {len(x)} samples: use a smaller --batch-size") from error
+
+    return Engine(backend, str(place), run, batch_size)
+
+
+def _several(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)

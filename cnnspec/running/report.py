@@ -1,0 +1,94 @@
+"""What `run` says about each sample: a classifier's top classes, and a summary of any other output."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from textwrap import indent
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnnspec.data.classes import Classifier, Guess
+from cnnspec.data.samples import Origin
+from cnnspec.diagnostics.text import printable
+from cnnspec.ir.shapes import channels_last, show
+
+MOST_VALUES = 256
+"""An output up to this size is given in full."""
+
+
+@dataclass(frozen=True)
+class Result:
+    origin: Origin
+    outputs: dict[str, NDArray[Any]]
+    top: list[Guess]
+    """Empty unless the first output is a classifier's, with an order among its classes."""
+
+    @staticmethod
+    def of(
+        origin: Origin, names: Sequence[str], sample: Sequence[NDArray[Any]], classifier: Classifier | None, top: int
+    ) -> "Result":
+        guesses = classifier.top(sample[0], top) if classifier and np.isfinite(sample[0].max()) else []
+        return Result(origin, dict(zip(names, sample, strict=True)), guesses)
+
+    def as_json(self) -> dict[str, Any]:
+        record: dict[str, Any] = {"input": str(self.origin.path), "row": self.origin.row}
+        if self.top:
+            record["top"] = [
+                {
+                    "class": guess.number,
+                    "label": guess.name,
+                    "probability": guess.probability,
+                    "score": _plain(guess.score),
+                }
+                for guess in self.top
+            ]
+        record["outputs"] = [
+            {"name": name, "shape": channels_last(y.shape)}
+            | {key: _plain(value) for key, value in _statistics(y).items()}
+            | ({"values": _plain(y)} if y.size <= MOST_VALUES else {})
+            for name, y in self.outputs.items()
+        ]
+        return record
+
+    def as_line(self) -> str:
+        parts = [*(f"{_share(guess)}  {_named(guess)}" for guess in self.top), *map(self._summary, self._unranked())]
+        return "  ".join([printable(str(self.origin)), *parts])
+
+    def as_paragraph(self) -> str:
+        return "\n".join([printable(str(self.origin)), *(indent(part, "  ") for part in self._details())])
+
+    def _details(self) -> Iterator[str]:
+        names = [_named(guess) for guess in self.top]
+        for guess, name in zip(self.top, names, strict=True):
+            yield f"{_share(guess)}  {name:<{max(map(len, names))}}  score {guess.score:.4g}"
+        for name in self._unranked():
+            yield self._summary(name)
+            if (y := self.outputs[name]).size <= MOST_VALUES:
+                yield np.array2string(y, max_line_width=118, precision=4, suppress_small=True)
+
+    def _unranked(self) -> list[str]:
+        return list(self.outputs)[bool(self.top) :]
+
+    def _summary(self, name: str) -> str:
+        y = self.outputs[name]
+        figures = "  ".join(f"{key} {value:.4g}" for key, value in _statistics(y).items())
+        return f"{name}: {show(channels_last(y.shape))}  {figures}"
+
+
+def _share(guess: Guess) -> str:
+    return f"{guess.probability:6.1%}"
+
+
+def _named(guess: Guess) -> str:
+    return f"class {guess.number}" + (f": {printable(guess.name)}" if guess.name else "")
+
+
+def _statistics(y: NDArray[Any]) -> dict[str, float]:
+    with np.errstate(all="ignore"):
+        return {"min": float(y.min()), "mean": float(y.mean(dtype=np.float64)), "max": float(y.max())}
+
+
+def _plain(values: NDArray[Any] | float) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    return np.where(np.isfinite(values), values, np.array(None)).tolist()

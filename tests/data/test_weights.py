@@ -1,0 +1,187 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import safetensors.torch
+import torch
+from numpy.testing import assert_array_equal
+
+import cnnspec
+from cnnspec import CallError
+from cnnspec.data.weights import load_weights, read_class_names, read_shapes, read_weights, save_weights
+
+
+@pytest.fixture(scope="module")
+def net():
+    return cnnspec.loads("model m { input(6x6x2) conv(4, 3) batchnorm scale(0.5) flatten fc(3) }")
+
+
+@pytest.fixture
+def weights(net):
+    return cnnspec.init_weights(net)
+
+
+@pytest.fixture
+def tensors(weights):
+    return {key: torch.tensor(array) for key, array in weights.items()}
+
+
+def assert_same(loaded, expected):
+    assert list(loaded) == list(expected)
+    for key in expected:
+        assert_array_equal(loaded[key], expected[key], strict=True)
+
+
+def test_initial_weights_have_pytorchs_distributions():
+    net = cnnspec.loads(
+        "model m { input(5x5x60) conv(80, 3, groups=2) deconv(40, 3) flatten fc(90) batchnorm scale(2) }"
+    )
+    weights = cnnspec.init_weights(net, seed=1)
+    peers = {
+        "conv1": torch.nn.Conv2d(60, 80, 3, groups=2),
+        "deconv1": torch.nn.ConvTranspose2d(80, 40, 3),
+        "fc1": torch.nn.Linear(1000, 90),
+    }
+    for name, peer in peers.items():
+        bound = peer.weight.abs().max().item()
+        assert np.quantile(weights[f"{name}.weight"], [0, 0.25, 1]) / bound == pytest.approx([-1, -0.5, 1], abs=0.03)
+        assert 0.8 < np.abs(weights[f"{name}.bias"]).max() / bound < 1.01
+    constants = {key: set(array.tolist()) for key, array in weights.items() if key.split(".")[0] not in peers}
+    assert list(constants.values()) == [{1}, {0}, {0}, {1}, {2}]
+    assert_same(cnnspec.init_weights(net, seed=1), weights)
+    assert not np.array_equal(cnnspec.init_weights(net, seed=2)["fc1.weight"], weights["fc1.weight"])
+
+
+def test_a_model_too_large_for_memory_is_refused():
+    net = cnnspec.loads("model m { input(10M) fc(10M) }")
+    for build in cnnspec.init_weights, lambda net: cnnspec.to_numpy(net, {}):
+        with pytest.raises(CallError, match=r"needs 372,529\.1 GiB"):
+            build(net)
+
+
+def test_a_containers_limit_counts(net, monkeypatch):
+    monkeypatch.setattr("cnnspec.data.memory._container_limits", lambda: [100])
+    with pytest.raises(CallError, match="this process may use"):
+        cnnspec.init_weights(net)
+
+
+def test_saving_and_loading(net, weights, tmp_path):
+    path = tmp_path / "w.safetensors"
+    save_weights(path, {key: np.asfortranarray(array) for key, array in weights.items()}, ["a", "猫", "c"])
+    assert_same(load_weights(net, str(path)), weights)
+    assert_array_equal(safetensors.numpy.load_file(path)["conv1.weight"], weights["conv1.weight"])
+    assert read_class_names(path) == ["a", "猫", "c"]
+    assert read_shapes(path) == net.state_shapes
+
+
+@pytest.mark.parametrize("name", ["float64", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_any_float_type_from_any_source(net, tensors, tmp_path, name):
+    narrow = {key: tensor.to(getattr(torch, name)) for key, tensor in tensors.items()}
+    expected = {key: (tensor if name == "float64" else tensor.float()).numpy() for key, tensor in narrow.items()}
+    safetensors.torch.save_file(narrow, tmp_path / "w.safetensors")
+    torch.save(narrow, tmp_path / "w.pth")
+    for source in narrow, tmp_path / "w.safetensors", tmp_path / "w.pth":
+        assert_same(load_weights(net, source), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_every_eight_bit_float(tmp_path, dtype):
+    values = torch.arange(256, dtype=torch.uint8).view(dtype)
+    safetensors.torch.save_file({"x": values}, tmp_path / "w.safetensors")
+    assert_array_equal(read_weights(tmp_path / "w.safetensors")["x"], values.float().numpy(), strict=True)
+
+
+def test_what_loading_lets_pass(net, weights, tensors):
+    tensors["scale1"] = torch.nn.Parameter(tensors.pop("scale1.weight")[:, None, None])
+    tensors["fc1.weight"] = tensors["fc1.weight"][..., None, None]
+    tensors["batchnorm1.num_batches_tracked"] = torch.tensor(7)
+    assert_same(load_weights(net, tensors), weights)
+
+
+def test_every_problem_is_reported_at_once(net, weights):
+    weights["conv1.bais"] = weights.pop("conv1.bias")
+    weights["fc1.weight"] = weights["fc1.weight"].T
+    weights["fc1.bias"] = np.zeros(10)
+    weights["conv1.num_batches_tracked"] = np.array(1)
+    weights["scale1.weight"] = np.ones(4, np.int8)
+    with pytest.raises(CallError) as caught:
+        load_weights(net, weights)
+    assert str(caught.value).splitlines() == [
+        "the weights do not fit m:",
+        "  missing: conv1.bias [4]",
+        "  extra: conv1.bais [4] (is it conv1.bias?)",
+        "  extra: conv1.num_batches_tracked []",
+        "  misshapen: fc1.weight is [64, 3], but the spec needs [3, 64] "
+        "(the same axes in another order: weights have PyTorch's layouts)",
+        "  misshapen: fc1.bias is [10], but the spec needs [3]",
+        "  not floats: scale1.weight is int8; quantised weights must be converted first",
+    ]
+
+
+def test_a_wrappers_prefix_is_one_problem(net, weights):
+    del weights["fc1.bias"]
+    with pytest.raises(CallError, match=r"start with 'module\.'.*\n  missing: fc1.bias \[3\]$"):
+        load_weights(net, {f"module.{key}": array for key, array in weights.items()})
+
+
+def test_torch_files_that_are_not_a_state_dict(net, tensors, tmp_path):
+    for content, message in [
+        ({"epoch": 3, "optimizer": {"state": {}}, "state_dict": tensors}, "nested under 'state_dict'"),
+        (tensors | {"epoch": 3}, "no tensor under epoch"),
+        (torch.ones(3), "is a Tensor"),
+        (torch.nn.Linear(2, 2), "whole model"),
+    ]:
+        torch.save(content, tmp_path / "w.pt")
+        with pytest.raises(CallError, match=message):
+            load_weights(net, tmp_path / "w.pt")
+
+
+@pytest.mark.parametrize("name", ["w.safetensors", "w.pt"])
+@pytest.mark.parametrize("kept", [20, -20])
+def test_a_file_cut_short(net, tensors, tmp_path, name, kept):
+    path = tmp_path / name
+    (torch.save if name == "w.pt" else safetensors.torch.save_file)(tensors, path)
+    path.write_bytes(path.read_bytes()[:kept])
+    for read in read_shapes, read_weights:
+        with pytest.raises(CallError, match=f"{name} is cut short"):
+            read(path)
+
+
+def with_header(table):
+    text = json.dumps(table).encode()
+    return len(text).to_bytes(8, "little") + text + bytes(8)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("w.safetensors", b"", "it is empty"),
+        ("w.safetensors", b"version of a pointer file", "Git LFS pointer"),
+        ("w.safetensors", b"PK\x03\x04 and so on", "name it .pt"),
+        ("w.safetensors", b"<!doctype html>", "web page"),
+        ("w.safetensors", with_header({"x": 1}), "header"),
+        ("w.safetensors", with_header({"x": {"dtype": "F32", "shape": [3], "data_offsets": [0, 8]}}), "its bytes"),
+        ("w.safetensors", with_header({"x": {"dtype": "C64", "shape": [1], "data_offsets": [0, 8]}}), "type C64"),
+        ("w.pt", b"some text", "not a file that torch.save wrote"),
+        ("w.h5", b"\x89HDF", "end in .safetensors, .pt or .pth"),
+        ("w.safetensors", None, "no such file"),
+    ],
+)
+def test_foreign_files(tmp_path, name, content, message):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(CallError, match=message):
+        read_weights(tmp_path / name)
+
+
+def test_checking_a_checkpoint_imports_no_framework(weights, tmp_path):
+    save_weights(tmp_path / "w.safetensors", weights)
+    script = (
+        "import sys; from cnnspec.data.checkpoint import read_shapes;"
+        "print(len(read_shapes(sys.argv[1])), {'numpy', 'torch'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "w.safetensors"], text=True)
+    assert printed.strip() == f"{len(weights)} set()"

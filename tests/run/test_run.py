@@ -1,0 +1,207 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import cnnspec
+from cnnspec.data.samples import Samples
+from cnnspec.data.weights import save_weights
+from cnnspec.running.engine import choose_backend
+
+# Its scores are the image's mean red, green and blue, times 2.
+COLOURS = "model colours {{ input(8x8x3) pool: global_avgpool head: fc(3, bias=false) {} }}"
+WEIGHTS = {"head.weight": 2 * np.eye(3, dtype=np.float32)}
+GREEN = np.exp(2) / (np.exp(2) + 2)
+
+
+@pytest.fixture
+def run(cli):
+    save_weights("w.safetensors", WEIGHTS)
+    Image.new("RGB", (20, 12), "lime").save("green.png")
+
+    def run(*args, ending="", weights="w.safetensors"):
+        Path("m.cnn").write_text(COLOURS.format(ending))
+        return cli("run", "m.cnn", *args, "--weights", weights)
+
+    return run
+
+
+def results(outcome):
+    assert outcome.exit_code == 0, outcome.stderr
+    return json.loads(outcome.stdout, parse_constant=pytest.fail)["results"]
+
+
+@pytest.fixture
+def folder(run):
+    Path("photos").mkdir()
+    for number in range(12):
+        Image.new("RGB", (9, 9), (20 * number, 0, 110)).save(f"photos/{number}.png")
+    return "photos"
+
+
+def test_top_classes(run):
+    Path("labels.txt").write_text("red\ngreen\nblue\n")
+    assert run("green.png", "--labels", "labels.txt", "--top", 2).stdout.splitlines() == [
+        "green.png",
+        "   78.7%  class 1: green  score 2",
+        "   10.7%  class 0: red    score 0",
+    ]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+@pytest.mark.parametrize(
+    ("ending", "probability"),
+    [("", GREEN), ("softmax identity", GREEN), ("log_softmax", GREEN), ("sigmoid", 1 / (1 + np.exp(-2)))],
+)
+def test_softmax_is_applied_once(run, backend, ending, probability):
+    [result] = results(run("green.png", "--format", "json", "--backend", backend, ending=ending))
+    assert result["top"][0]["class"] == 1
+    assert result["top"][0]["probability"] == pytest.approx(probability)
+
+
+def test_features_are_not_shown_as_classes(run):
+    assert run("green.png", ending="relu").stdout == "green.png\n  relu1: 3  min 0  mean 0.6667  max 2\n  [0. 2. 0.]\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("l.txt", "\ufeffred \r\nvert, ou é\r\nblue\r\n\r\n"),
+        ("l.json", '["red", "vert, ou é", "blue"]'),
+        ("l.json", '{"2": ["n2", "blue"], "0": ["n0", "red"], "1": ["n1", "vert, ou é"]}'),
+    ],
+)
+def test_labels_files(run, name, content):
+    Path(name).write_bytes(content.encode())
+    [result] = results(run("green.png", "--labels", name, "--format", "json"))
+    assert [guess["label"] for guess in result["top"]] == ["vert, ou é", "red", "blue"]
+
+
+def test_names_from_the_weights_cannot_drive_the_terminal(run):
+    save_weights("named.safetensors", WEIGHTS, ["red", "gr\x1b[2Jeen", "blue"])
+    assert r"class 1: gr\x1b[2Jeen" in run("green.png", weights="named.safetensors").stdout
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+def test_a_folder_in_batches(run, folder, backend):
+    lines = run(folder, "-o", "out.npy", "--batch-size", 5, "--backend", backend).stdout.splitlines()
+    assert [line.split()[0] for line in lines] == [f"photos/{number}.png" for number in range(12)]
+    assert [line.split()[-1] for line in lines] == ["2"] * 6 + ["0"] * 6
+    assert_allclose(np.load("out.npy"), [[40 * number / 255, 0, 220 / 255] for number in range(12)], rtol=1e-5)
+
+
+def test_images_are_read_only_a_little_ahead(folder, monkeypatch):
+    opened = []
+    monkeypatch.setattr("cnnspec.data.samples.load_image", lambda path, spec: opened.append(path) or np.zeros(1))
+    batches = Samples([folder], cnnspec.loads(COLOURS.format("")).input).batches(2, pytest.fail)
+    next(batches)
+    batches.close()
+    assert len(opened) <= 6
+
+
+def test_a_bad_image_in_a_folder(run, folder):
+    Path("photos/3.png").write_text("not an image")
+    outcome = run(folder)
+    assert (outcome.exit_code, len(outcome.stdout.splitlines())) == (2, 11)
+    assert "photos/3.png" in outcome.stderr
+    assert "1 input of 12 could not be read" in outcome.stderr
+
+    Path("out.npy").write_text("earlier")
+    before = sorted(Path().iterdir())
+    assert run(folder, "-o", "out.npy", "--batch-size", 2).exit_code == 2
+    assert (Path("out.npy").read_text(), sorted(Path().iterdir())) == ("earlier", before)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+def test_layers_and_several_outputs(run, backend):
+    run("green.png", "--layer", "pool", "--layer", "input", "-o", "out.npz", "--backend", backend)
+    with np.load("out.npz") as saved:
+        assert_allclose(saved["pool"], [[[[0]], [[1]], [[0]]]], rtol=1e-6)
+        assert saved["input"].shape == (1, 3, 8, 8)
+    [result] = results(run("green.png", "--format", "json", "--backend", backend, ending="output(head, pool)"))
+    assert [(output["name"], output["shape"]) for output in result["outputs"]] == [("head", [3]), ("pool", [1, 1, 3])]
+    assert "input: 8x8x3" in run("green.png", "--layer", "input", "--backend", backend).stdout
+
+
+def test_arrays_pass_as_they_are(run):
+    x = np.random.default_rng(0).standard_normal((4, 3, 8, 8))
+    np.save("many.npy", np.asfortranarray(x[:3]))
+    np.save("one.npy", x[3])
+    found = results(run("many.npy", "one.npy", "-o", "out.npy", "--format", "json", "--batch-size", 2))
+    assert [result["row"] for result in found] == [0, 1, 2, None]
+    assert_allclose(np.load("out.npy"), 2 * x.mean((2, 3)), rtol=1e-12)
+
+
+def test_a_spec_without_weights_needs_none(cli):
+    np.save("edge.npy", [[10, 10, 10, 0, 0, 0]] * 6)
+    Path("m.cnn").write_text("model m { input(9x9x1) filter(vertical_edge) }")
+    assert cli("run", "m.cnn", "edge.npy", "--input", "6x6x1", "-o", "out.npy").exit_code == 0
+    assert_array_equal(np.load("out.npy"), [[[[0, 30, 30, 0]] * 4]])
+    Image.new("L", (40, 40)).save("a.png")
+    outcome = cli("run", "zoo:lenet5", "a.png")
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+    assert "needs weights: give --weights" in outcome.stderr
+
+
+def test_nan_is_never_a_class(run):
+    np.save("x.npy", np.full((3, 8, 8), np.nan))
+    assert "min nan" in run("x.npy").stdout
+    [result] = results(run("x.npy", "--format", "json"))
+    assert "top" not in result
+    assert result["outputs"][0]["values"] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.zeros((2, 8, 8, 3)), "np.moveaxis(x, -1, 1)"),
+        (np.zeros((3, 8, 8), np.uint8), "raw pixels"),
+        (np.zeros((0, 3, 8, 8)), "no samples"),
+        (np.array([{}]), "Python objects"),
+        (np.array(["a"]), "not real numbers"),
+    ],
+)
+def test_wrong_arrays(run, array, message):
+    np.save("x.npy", array)
+    outcome = run("x.npy")
+    assert outcome.exit_code == 2
+    assert message in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("gone.png", "gone.png: no such file"),
+        ("short.npy", "cut short"),
+        ("x.npy -o x.npy", "is one of the inputs"),
+        ("x.npy -o out.csv", "saved as .npy"),
+        ("x.npy -o nowhere/out.npy", "cannot write nowhere/out.npy"),
+        ("x.npy -o out.npy --layer pool --layer head", "use .npz"),
+        ("x.npy --layer haed", "did you mean head"),
+        ("x.npy --labels two.txt", "has 2 names, but colours has 3 classes"),
+        ("x.npy --labels x.npy", "not UTF-8"),
+        ("x.npy --backend numpy --device cuda", "use --backend torch"),
+        ("x.npy --device abacus", "abacus"),
+    ],
+)
+def test_wrong_calls(run, args, message):
+    for name in "x.npy", "short.npy":
+        np.save(name, np.zeros((3, 8, 8)))
+    os.truncate("short.npy", 200)
+    Path("two.txt").write_text("a\nb")
+    outcome = run(*args.split())
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+    assert message in outcome.stderr
+
+
+def test_the_default_backend(monkeypatch):
+    net = cnnspec.load("zoo:resnet18")
+    assert [choose_backend(net, count) for count in (1, 1000)] == ["numpy", "torch"]
+    assert choose_backend(net, 1, "cuda") == "torch"
+    assert choose_backend(net, 1000, float64=True) == "numpy"
+    monkeypatch.setattr("cnnspec.running.engine.find_spec", lambda name: None)
+    assert choose_backend(net, 1000) == "numpy"
