@@ -1,0 +1,59 @@
+"""Finds the specs under the paths that a command was given."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatch
+from pathlib import Path, PurePath
+
+from cnnspec.checker.sources import ZOO, identity
+from cnnspec.diagnostics import CallError
+
+_INSTALLED = {"node_modules", "site-packages", "dist-packages", "__pycache__", "__MACOSX"}
+_MARKERS = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}  # of an environment or a cache, whatever its name
+
+
+def find_specs(paths: Iterable[str]) -> list[str]:
+    """Each spec once: a file, `-` or `zoo:NAME` as it was given, and the .cnn files under a folder in sorted order."""
+    found: dict[str, str] = {}
+    for path in paths:
+        is_folder = names_a_file(path) and os.path.isdir(path)  # noqa: PTH112  (Path's raises for a name too long)
+        for spec in _under(path) if is_folder else [path]:
+            found.setdefault(identity(spec), spec)
+    return list(found.values())
+
+
+def names_a_file(path: str) -> bool:
+    return path != "-" and not path.startswith(ZOO)
+
+
+def is_spec(name: str) -> bool:
+    return name.lower().endswith(".cnn") and not is_passed_over(PurePath(name).name)
+
+
+def is_passed_over(name: str) -> bool:
+    """Whether a search leaves out a file or folder of this name."""
+    return name.startswith(".") or name in _INSTALLED
+
+
+def is_excluded(path: str, patterns: Sequence[str]) -> bool:
+    """Whether a pattern matches the path, a folder above it, or the name of either."""
+    if not patterns or not names_a_file(path):
+        return False
+    file = PurePath(os.path.relpath(path))
+    names = [*file.parts, file.as_posix(), *(folder.as_posix() for folder in file.parents)]
+    return any(fnmatch(name, PurePath(pattern).as_posix()) for name in names for pattern in patterns)
+
+
+def _under(top: str) -> Iterator[str]:
+    for folder, folders, files in os.walk(top, onerror=_refuse):
+        if folder != top and not _MARKERS.isdisjoint([*folders, *files]):
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if not is_passed_over(name))
+        for file in (Path(folder, name) for name in sorted(files) if is_spec(name)):
+            if file.is_file() or not file.exists():  # a broken link is for the reader to report; a pipe would hang it
+                yield str(file) if names_a_file(str(file)) else f".{os.sep}{file}"
+
+
+def _refuse(error: OSError) -> None:
+    raise CallError(f"cannot read {error.filename}: {error.strerror}")
