@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cnnspec.backends.numpy import to_numpy
+from cnnspec.backends.numpy import NumpyModel
 from cnnspec.data.weights import Weights, load_weights
 from cnnspec.diagnostics import CallError, require
 from cnnspec.ir import Network
@@ -53,7 +53,7 @@ def start_engine(net: Network, weights: Weights, backend: str, device: str | Non
     if backend == "numpy":
         if device not in (None, "cpu"):
             raise CallError(f"the NumPy backend runs on the CPU: for --device {device}, use --backend torch")
-        reference = to_numpy(net, own)
+        reference = NumpyModel(net, own)
         return Engine(backend, "cpu", lambda x: _several(reference(x)), batch_size)
 
     require("--backend torch" if device is None else f"--device {device}", "torch")

@@ -10,7 +10,10 @@ from cnnspec.backends.numpy.views import Array, blank, grouped, patches
 from cnnspec.ir import Window
 from cnnspec.ir.layers import Filter
 
-SCRATCH_BYTES = 4 * 2**20
+KERNEL_ORDER = (2, 3, 1, 0)
+"""How a weight's axes should lie in memory for `conv` to use it without a copy."""
+
+SCRATCH_BYTES = 2 * 2**20
 """Patches overlap, so copied out they are many times the input. This much is copied at once."""
 
 
@@ -21,14 +24,21 @@ def conv(x: Array, weight: Array, rows: Window, cols: Window, groups: int = 1) -
     filters = len(weight)
     y = blank(x, samples, filters, height, width)
     if groups == channels == filters:  # Depthwise: there is no sum over channels for a matrix product to do.
-        return np.asarray(np.einsum("nchwij,cij->nchw", view, np.asfortranarray(weight[:, 0]), out=y))
-    kernels = weight.transpose(0, 2, 3, 1).reshape(groups, filters // groups, -1).mT  # (G, kh*kw*C/G, F/G)
-    depth = kernels.shape[1]
+        return np.asarray(np.einsum("nchwij,cij->nchw", view, weight[:, 0], out=y))
+    depth = prod(weight.shape[1:])
+    kernels = weight.transpose(KERNEL_ORDER).reshape(depth, groups, -1).transpose(1, 0, 2)  # (G, depth, F/G)
     for tile in _tiles(samples, height, row_bytes=width * groups * depth * x.itemsize):
-        columns = grouped(view[tile], groups).transpose(1, 0, 3, 4, 5, 6, 2).reshape(groups, -1, depth)
         outputs = grouped(y[tile], groups).transpose(1, 0, 3, 4, 2).reshape(groups, -1, filters // groups)
-        np.matmul(columns, kernels, out=outputs)
+        np.matmul(_unrolled(grouped(view[tile], groups), depth), kernels, out=outputs)
     return y
+
+
+def _unrolled(view: Array, depth: int) -> Array:
+    """(N, G, C/G, H', W', kh, kw) -> (G, N*H'*W', kh*kw*C/G): a row for each patch, copied along the longest runs."""
+    groups, channels = view.shape[1:3]
+    if channels == 1:
+        return view.transpose(1, 5, 6, 2, 0, 3, 4).reshape(groups, depth, -1).mT
+    return view.transpose(1, 0, 3, 4, 5, 6, 2).reshape(groups, -1, depth)
 
 
 def _tiles(samples: int, height: int, row_bytes: int) -> Iterator[tuple[slice, slice, slice]]:

@@ -1,17 +1,18 @@
 """Running a whole network, layer by layer."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cnnspec.backends.numpy.convolution import KERNEL_ORDER
 from cnnspec.backends.numpy.lowering import apply_layer
 from cnnspec.backends.numpy.views import Array, packed
 from cnnspec.data.arrays import check_batch
 from cnnspec.data.memory import refuse_bytes, refuse_if_too_large
-from cnnspec.data.weights import WeightsLike, load_weights
+from cnnspec.data.weights import Weights, WeightsLike, load_weights
 from cnnspec.diagnostics import CallError
 from cnnspec.ir import INPUT, Network
 
@@ -22,11 +23,11 @@ LIVE_BYTES = 16 * 2**20
 class NumpyModel:
     """Call it on an (N, C, H, W) array of float32 or float64. Several outputs come as a tuple."""
 
-    def __init__(self, net: Network, weights: WeightsLike | None = None) -> None:
+    def __init__(self, net: Network, weights: Weights) -> None:
+        """`weights` are as `load_weights` gives them, and must not be changed afterwards."""
         refuse_if_too_large(net)
         self.net = net
-        loaded = load_weights(net, weights)
-        self.weights = {key: packed(loaded.pop(key)) for key in list(loaded)}
+        self.weights = {key: packed(weights[key], KERNEL_ORDER) for key in net.state_shapes}
 
     def __call__(self, x: ArrayLike) -> Any:
         results = self._collect(x, set(self.net.outputs))
@@ -79,4 +80,8 @@ class NumpyModel:
 
 def to_numpy(net: Network, weights: WeightsLike | None = None) -> NumpyModel:
     """The reference model, with its own copy of the weights. Only a network that has none may leave them out."""
-    return NumpyModel(net, weights)
+    loaded = load_weights(net, weights)
+    if isinstance(weights, Mapping):  # Kernels are copied anyway, as they are packed.
+        refuse_if_too_large(net, copies=2)
+        loaded = {key: array if array.ndim == 4 else array.copy() for key, array in loaded.items()}
+    return NumpyModel(net, loaded)

@@ -20,14 +20,16 @@ def blank(like: Array, samples: int, channels: int, height: int, width: int) -> 
     return np.empty((samples, height, width, channels), like.dtype).transpose(0, 3, 1, 2)
 
 
-def packed(x: Array) -> Array:
-    """A copy, with an image's or a kernel's channels last in memory."""
-    return x.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2) if x.ndim == 4 else x.copy()
+def packed(x: Array, order: tuple[int, ...] = (0, 2, 3, 1)) -> Array:
+    """A copy whose four axes lie in memory in this order. A vector or a matrix is returned as it is."""
+    return x.transpose(order).copy().transpose(np.argsort(order).tolist()) if x.ndim == 4 else x
 
 
 def per_channel(values: ArrayLike, x: Array) -> Array:
     """One value for each channel, shaped and typed to broadcast over `x`."""
-    return np.asarray(values, x.dtype).reshape(-1, *(1,) * (x.ndim - 2))
+    row = np.asarray(values, x.dtype).reshape(1, -1)
+    # Written out along the width, so that NumPy's inner loop is a whole row of the image and not one pixel.
+    return row.repeat(x.shape[3], axis=0).T[:, None] if x.ndim == 4 else row
 
 
 def grouped(x: Array, groups: int) -> Array:
