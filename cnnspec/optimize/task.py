@@ -21,7 +21,7 @@ class Task(Protocol):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     needs_finite: bool
-    """Whether its fastest kernels mishandle NaN and infinity: Winograd's spreads them, and a fused ReLU may drop NaN."""
+    """Whether its fastest kernels mishandle NaN and infinity: Winograd's spreads them, and a fused ReLU drops NaN."""
 
     def __call__(self, inputs: Sequence[Tensor], finite: bool) -> Sequence[Tensor]: ...
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from cnnspec.ir import Node, layers
+from cnnspec.optimize.fusion import Step
 from cnnspec.optimize.native.code import Pointer, Vector
 
 
@@ -60,7 +62,22 @@ class Epilogue:
     option: float = 0.0
     residual: bool = False
 
+    @classmethod
+    def of(cls, activation: Node | None, residual: bool = False) -> "Epilogue":
+        match activation and activation.layer:
+            case layers.LeakyRelu(slope=option, kind=kind) | layers.Elu(alpha=option, kind=kind):
+                return cls(kind, option, residual)
+            case _:
+                return cls(activation.kind if activation else "identity", 0.0, residual)
+
+    @classmethod
+    def after(cls, step: Step) -> "Epilogue":
+        return cls.of(step.activation, step.residual is not None)
+
     def apply(self, value: Vector, residual: Pointer) -> Vector:
         if self.residual:
             value = value + residual.load(value.lanes)
         return ACTIVATIONS[self.activation](value, self.option)
+
+
+NOTHING = Epilogue()

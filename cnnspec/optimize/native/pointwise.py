@@ -7,7 +7,7 @@ from operator import add
 from typing import Literal
 
 from cnnspec.optimize.native.code import Code, Variable, Vector
-from cnnspec.optimize.native.epilogue import Epilogue
+from cnnspec.optimize.native.epilogue import NOTHING, Epilogue
 from cnnspec.optimize.native.machine import Machine
 from cnnspec.optimize.native.tiles import Grid, channel_vectors
 
@@ -23,7 +23,7 @@ class Pointwise:
     machine: Machine
     source: Grid
     pitch: int
-    epilogue: Epilogue = Epilogue()
+    epilogue: Epilogue = NOTHING
     factor: Literal["channel", "sample", "element"] | None = None
 
     def __str__(self) -> str:
@@ -105,40 +105,3 @@ class ResponseNorm:
                 total = reduce(add, [(nearby + offset).load(lanes) for offset in range(self.size)])
                 root = total.multiply_add(self.alpha / self.size, self.k).intrinsic("sqrt")
                 (result + at).store((source + at).load(lanes) / (root * root.intrinsic("sqrt")))
-
-
-@dataclass(frozen=True)
-class Interleave:
-    """Operands: input with its channels first, output with its channels last and a border of zeros."""
-
-    MOST_CHANNELS = 4
-
-    machine: Machine
-    source: Grid
-    padding: tuple[tuple[int, int], tuple[int, int]]
-
-    def __str__(self) -> str:
-        return "interleave"
-
-    @property
-    def result(self) -> Grid:
-        height, width, channels = self.source
-        return Grid(height + sum(self.padding[0]), width + sum(self.padding[1]), channels)
-
-    def write(self, code: Code) -> None:
-        source, result = code.operands(2)
-        height, width, channels = self.source
-        (top, _), (left, _) = self.padding
-        with code.share(code.images * self.result.height) as line:
-            image, y = divmod(line, self.result.height)
-            out = result + line * (self.result.width * channels)
-            if self.result != self.source:
-                with channel_vectors(code, self.result.width * channels, self.machine) as (first, lanes):
-                    (out + first).store(code.constant(0, lanes))
-            with code.when(y - top < height), channel_vectors(code, width, self.machine) as (x, lanes):
-                row = source + image * self.source.size + (y - top) * width + x
-                planes = [(row + channel * self.source.pixels).load(lanes) for channel in range(channels)]
-                planes += planes[:1] * (self.MOST_CHANNELS - channels)
-                joined = planes[0].join(planes[1]).join(planes[2].join(planes[3]))
-                order = [channel * lanes + pixel for pixel in range(lanes) for channel in range(channels)]
-                (out + (x + left) * channels).store(joined.pick(order))

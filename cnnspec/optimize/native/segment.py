@@ -12,11 +12,13 @@ from cnnspec.data.weights import Weights
 from cnnspec.ir import INPUT, Network
 from cnnspec.ir.shapes import channels_first, plane
 from cnnspec.optimize.fusion import Step
-from cnnspec.optimize.native.lowering import Listing, may_use_winograd, writer
+from cnnspec.optimize.native.layout import Interleave
+from cnnspec.optimize.native.listing import Listing
+from cnnspec.optimize.native.lowering import writer
 from cnnspec.optimize.native.machine import Machine
 from cnnspec.optimize.native.memory import Memory
-from cnnspec.optimize.native.pointwise import Interleave
 from cnnspec.optimize.native.program import Buffer, Program
+from cnnspec.optimize.native.weighted import Weighted
 from cnnspec.optimize.task import Choice
 
 FEW_PIXELS = 256  # in one sample: too few to pay for fetching large weights
@@ -63,8 +65,7 @@ class Segment:
         self._work = (sum(step.head.macs for step in steps) + 8 * sum(sizes)) // len(steps)
         self._most = 16 if heavy else max(1, min(16, machine.cache // max(sizes)))
         self._programs: dict[tuple[int, bool], Program] = {}
-        self._program(1, finite=True)
-        self.needs_finite = any(map(may_use_winograd, self._writers))
+        self.needs_finite = any(isinstance(write, Weighted) and write.needs_finite for write in self._writers)
 
     def _layout(self, name: str) -> torch.memory_format:
         interleaved = len(self._shapes[name]) == 3 and name not in self._planar
@@ -83,7 +84,7 @@ class Segment:
         return results
 
     def _schedule(self, images: int) -> tuple[int, int, int, bool]:
-        """Which program to run, how many images it takes at a time, on how many threads, and whether they work apart."""
+        """Which program to run, how many images it takes at a time, on how many threads, and if they work apart."""
         threads = min(torch.get_num_threads(), 1 + images * self._work // WORK_PER_THREAD)
         if images <= 1:
             return 1, 1, threads, False

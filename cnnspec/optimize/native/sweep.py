@@ -6,7 +6,7 @@ from itertools import groupby
 
 from cnnspec.ir import Window
 from cnnspec.optimize.native.code import Code, Pointer, Vector
-from cnnspec.optimize.native.epilogue import Epilogue
+from cnnspec.optimize.native.epilogue import NOTHING, Epilogue
 from cnnspec.optimize.native.machine import Machine
 from cnnspec.optimize.native.tiles import Grid, channel_vectors
 
@@ -26,7 +26,7 @@ class Sweep:
     cols: Window
     weighted: bool
     fill: float
-    epilogue: Epilogue = Epilogue()
+    epilogue: Epilogue = NOTHING
 
     def __str__(self) -> str:
         return "depthwise" if self.weighted else "max" if self.fill else "pad"
@@ -46,7 +46,7 @@ class Sweep:
                 for row in (top + tap * self.rows.dilation for tap in range(self.rows.kernel))
             ]
             for start, stop, step in self._runs():
-                with code.loop(stop, start, step) as x, channel_vectors(code, channels, self.machine) as (first, lanes):
+                with code.loop(stop, start, step) as x, channel_vectors(code, channels, self.machine) as (first, _):
                     left = (x * self.cols.stride - self.cols.pad[0]) * channels + first
                     values = self._windows([row + left for row in rows], start, step, weights + first, bias + first)
                     at = (line * self.result.width + x) * channels + first

@@ -70,22 +70,13 @@ class Panels:
     def first_filter(self, panel: Int, vector: Int | int) -> Int:
         return ((panel * self.vectors + vector) * self.lanes).at_most(self.filters - self.used_lanes)
 
-    def cut(self, weight: Tensor) -> Tensor:
-        """(filters, ...) -> (panels, width, ...)."""
+    def arrange(self, weight: Tensor, groups: int) -> Tensor:
+        """(filters, channels, kh, kw) -> (groups, panels, kh, kw, channels, width): the order in which it is read."""
+        weight = weight.unflatten(0, (groups, self.filters))
         if self.filters % self.width:
             first = np.minimum(np.arange(self.count * self.vectors) * self.lanes, self.filters - self.used_lanes)
-            weight = weight[np.minimum(first[:, None] + np.arange(self.lanes), self.filters - 1).ravel()]
-        return weight.unflatten(0, (self.count, self.width))
-
-
-def most_pixels(machine: Machine, vectors: int) -> int:
-    """The tallest tile whose sums, one row of weights and one input fit in registers, as do its row addresses."""
-    return min(10, (machine.registers - vectors - 1) // vectors)
-
-
-def tile_cost(pixels: int, vectors: int) -> float:
-    """Issue slots for one step of a tile: its multiplications, their latency or its loads, whichever binds."""
-    return max(pixels * vectors, 8, pixels + vectors, 5 * vectors) + 0.15 * (pixels + 2 * vectors)
+            weight = weight[:, np.minimum(first[:, None] + np.arange(self.lanes), self.filters - 1).ravel()]
+        return weight.unflatten(1, (self.count, self.width)).permute(0, 1, 4, 5, 3, 2)
 
 
 class Tile:

@@ -1,127 +1,113 @@
 """The cost rule that picks a convolution's kernel and its tile. Costs count vector multiplications."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import cache
 from itertools import product
 from math import ceil, prod
 
 from cnnspec.ir import Window
+from cnnspec.ir.window import ceil_div
+from cnnspec.optimize.native.convolution import Convolution
 from cnnspec.optimize.native.direct import Direct
-from cnnspec.optimize.native.epilogue import Epilogue
 from cnnspec.optimize.native.machine import Machine
-from cnnspec.optimize.native.tiles import Grid, Panels, most_pixels, tile_cost
-from cnnspec.optimize.native.winograd import MOST_POINTS, Winograd
+from cnnspec.optimize.native.tiles import Panels
+from cnnspec.optimize.native.transforms import MOST_POINTS
+from cnnspec.optimize.native.winograd import Winograd
 
 FETCH = 0.9  # to bring one weight from memory
 TRANSFORM = 11  # for one vector at one of Winograd's points
-WORTHWHILE = 0.9  # Winograd rounds more and takes more memory, so it has to win clearly
-SMALLEST_WINOGRAD = 2**20  # multiplications in a sample
+WORTHWHILE = 0.85  # Winograd rounds more and takes more memory, so it has to win clearly
+SMALLEST_WINOGRAD = 2**20  # multiplications in one image
+LONGEST_SPAN = 9  # inputs along a patch; the code for a larger one no longer fits the instruction cache
 
 
-@dataclass(frozen=True)
-class Convolution:
-    """A convolution and what is fused onto it, apart from its weights."""
-
-    machine: Machine
-    source: Grid
-    rows: Window
-    cols: Window
-    groups: int
-    filters: int  # of one group
-    epilogue: Epilogue
-    pool: bool
-
-    @property
-    def channels(self) -> int:
-        """Of one group."""
-        return self.source.channels // self.groups
-
-    @property
-    def depth(self) -> int:
-        return self.rows.kernel * self.cols.kernel * self.channels
-
-    @property
-    def pixels(self) -> int:
-        return self.source.under(self.rows, self.cols).pixels
-
-    @property
-    def suits_winograd(self) -> bool:
-        windows = (self.rows, self.cols)
-        return (
-            all(window.stride == window.dilation == 1 and window.kernel < MOST_POINTS for window in windows)
-            and self.depth > self.channels >= self.machine.lanes
-            and self.depth * self.filters * self.groups * self.pixels >= SMALLEST_WINOGRAD
-        )
+def winograd_form(conv: Convolution) -> Convolution | None:
+    """The convolution as Winograd's kernel would take it, if it can."""
+    windows = (conv.rows, conv.cols)
+    if conv.depth * conv.result.channels * conv.positions < SMALLEST_WINOGRAD or conv.depth == conv.channels:
+        return None
+    if any(window.dilation > 1 or window.stride > window.kernel for window in windows):
+        return None
+    if conv.channels < conv.machine.lanes and conv.groups == 1 and conv.rows.stride * conv.cols.stride > 1:
+        conv = conv.stacked()
+    return conv if 2 * conv.channels >= conv.machine.lanes and all(_patch_sizes(conv)) else None
 
 
 @cache
 def fastest(conv: Convolution, images: int) -> Direct | Winograd:
-    best, cost = direct(conv, images), _direct_cost(direct(conv, images), images)
-    if conv.suits_winograd:
-        rival = min(_winograds(conv, images), key=lambda kernel: _winograd_cost(kernel, images))
-        if _winograd_cost(rival, images) < WORTHWHILE * cost:
+    plain = direct(conv, images)
+    if form := winograd_form(conv):
+        rival = min(_winograds(form, images), key=lambda kernel: _winograd_cost(kernel, images))
+        if _winograd_cost(rival, images) < WORTHWHILE * _direct_cost(plain, images):
             return rival
-    return best
+    return plain
 
 
 @cache
 def direct(conv: Convolution, images: int) -> Direct:
     """Its panels do not depend on the number of images, so one packing of the weights serves every batch size."""
-    machine = conv.machine
-    padded = conv.source.under(Window(1, pad=conv.rows.pad), Window(1, pad=conv.cols.pad))
-    rows, cols = replace(conv.rows, pad=(0, 0)), replace(conv.cols, pad=(0, 0))
+    padded, square = conv.padded(), conv.shrink**2
 
-    def best_tile(vectors: int, images: int) -> Direct:
-        panels, unit = Panels(conv.filters, machine.lanes, vectors), 4 if conv.pool else 1
+    def best_tile(panels: Panels, images: int) -> Direct:
         kernels = [
-            Direct(machine, padded, rows, cols, conv.groups, panels, height, conv.epilogue, conv.pool)
-            for height in range(unit, max(unit, most_pixels(machine, vectors)) + 1, unit)
+            Direct(padded, panels, height) for height in range(square, _tallest(conv.machine, panels) + 1, square)
         ]
         return min(kernels, key=lambda kernel: _direct_cost(kernel, images))
 
-    typical = 1 if conv.pixels > 1 else 6
-    fitting = [vectors for vectors in _panel_widths(machine) if most_pixels(machine, vectors) >= 4]
-    return best_tile(min(fitting, key=lambda vectors: _direct_cost(best_tile(vectors, typical), typical)), images)
+    typical = 1 if conv.positions > 1 else 6
+    return best_tile(min(_panels(conv), key=lambda panels: _direct_cost(best_tile(panels, typical), typical)), images)
 
 
-def _panel_widths(machine: Machine) -> range:
-    return range(4 if machine.registers >= 32 else 3, 0, -1)
+def _panels(conv: Convolution) -> list[Panels]:
+    choices = [Panels(conv.filters, conv.machine.lanes, vectors) for vectors in (4, 3, 2, 1)]
+    return [panels for panels in choices if _tallest(conv.machine, panels) >= 4]
 
 
-def _direct_cost(kernel: Direct, images: int) -> float:
-    panels = kernel.panels
-    tiles = ceil(images * kernel.result.pixels * (4 if kernel.pool else 1) / kernel.height)
-    work = tiles * tile_cost(kernel.height, panels.vectors) * kernel.depth * kernel.groups * panels.count
-    if tiles > 1 and kernel.depth * panels.width > kernel.machine.cache:
-        work *= 1 + 0.02 * panels.vectors  # the panel has left the cache before the next tile needs it
-    return _overlapped(work, FETCH * kernel.depth * kernel.result.channels)
+def _tallest(machine: Machine, panels: Panels) -> int:
+    """The tallest tile whose sums, one row of weights and one input fit in registers, as do its rows' addresses."""
+    return min(10, (machine.registers - panels.vectors - 1) // panels.vectors)
 
 
-def _winograds(conv: Convolution, images: int) -> Iterator[Winograd]:
-    machine, unit = conv.machine, 2 if conv.pool else 1
-
-    def sizes(window: Window) -> range:
-        return range(unit, (MOST_POINTS - window.kernel + 1 if window.kernel > 1 else unit) + 1, unit)
-
-    for down, across, vectors in product(sizes(conv.rows), sizes(conv.cols), _panel_widths(machine)):
-        panels = Panels(conv.filters, machine.lanes, vectors)
-        weights = (down + conv.rows.kernel - 1) * (across + conv.cols.kernel - 1) * conv.channels * conv.filters
-        block = 16 if weights * conv.groups <= 1.25 * machine.cache else 64  # larger, where weights come from afar
-        for height in range(4, most_pixels(machine, vectors) + 1):
-            yield Winograd(
-                machine, conv.source, conv.rows, conv.cols, conv.groups, panels, height, ceil(block / height),
-                (down, across), conv.epilogue, conv.pool,
-            )  # fmt: skip
-
-
-def _winograd_cost(kernel: Winograd, images: int) -> float:
-    panels, patches, channels = kernel.panels, images * prod(kernel.patches), kernel.source.channels
-    work = ceil(patches / kernel.height) * tile_cost(kernel.height, panels.vectors) * channels * panels.count
-    vectors = ceil(channels / panels.lanes) + kernel.groups * panels.count * panels.vectors
-    return kernel.points * (_overlapped(work, FETCH * channels * panels.filters) + TRANSFORM * patches * vectors)
+def _tiles_cost(rows: int, height: int, vectors: int) -> float:
+    """One step of each tile over so many rows: its multiplications, their latency or its loads, whichever binds."""
+    step = max(height * vectors, 8, height + vectors, 5 * vectors) + 0.15 * (height + 2 * vectors)
+    return ceil_div(rows, height) * step
 
 
 def _overlapped(work: float, fetching: float) -> float:
     """Prefetching hides most of the smaller behind the larger."""
     return max(work, fetching) + 0.2 * min(work, fetching)
+
+
+def _direct_cost(kernel: Direct, images: int) -> float:
+    conv, panels, rows = kernel.conv, kernel.panels, images * kernel.conv.positions
+    work = _tiles_cost(rows, kernel.height, panels.vectors) * conv.depth * conv.groups * panels.count
+    if conv.positions > 1 and conv.depth * panels.width > conv.machine.cache:
+        work *= 1 + 0.02 * panels.vectors  # the panel has left the cache before the next tile needs it
+    return _overlapped(work, FETCH * conv.depth * conv.result.channels)
+
+
+def _patch_sizes(conv: Convolution) -> list[list[int]]:
+    def fits(size: int, window: Window) -> bool:
+        points = size + ceil_div(window.kernel, window.stride) - 1
+        return points <= MOST_POINTS and (size - 1) * window.stride + window.kernel <= LONGEST_SPAN
+
+    sizes = range(conv.shrink, MOST_POINTS, conv.shrink)
+    return [[size for size in sizes if fits(size, window)] for window in (conv.rows, conv.cols)]
+
+
+def _winograds(conv: Convolution, images: int) -> Iterator[Winograd]:
+    for patch, panels in product(product(*_patch_sizes(conv)), _panels(conv)):
+        outline = Winograd(conv, panels, 1, 1, (patch[0], patch[1]))
+        patches, heights = images * prod(outline.patches), range(_tallest(conv.machine, panels), 3, -1)
+        height = min(heights, key=lambda height: _tiles_cost(patches, height, panels.vectors))
+        weights = outline.points * conv.source.channels * conv.filters
+        block = 12 if weights <= 1.25 * conv.machine.cache else 64  # larger, where the weights come from afar
+        yield Winograd(conv, panels, height, ceil(block / height), outline.patch)
+
+
+def _winograd_cost(kernel: Winograd, images: int) -> float:
+    panels, patches, channels = kernel.panels, images * prod(kernel.patches), kernel.conv.source.channels
+    work = _tiles_cost(patches, kernel.height, panels.vectors) * channels * panels.count
+    vectors = ceil_div(channels, panels.lanes) + kernel.conv.groups * panels.count * panels.vectors
+    return kernel.points * (_overlapped(work, FETCH * channels * panels.filters) + TRANSFORM * patches * vectors)

@@ -1,0 +1,76 @@
+"""The geometry of a convolution, which its kernels and their cost rule share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from torch import Tensor
+from torch.nn.functional import pad
+
+from cnnspec.ir import Window
+from cnnspec.ir.window import ceil_div
+from cnnspec.optimize.native.epilogue import Epilogue
+from cnnspec.optimize.native.machine import Machine
+from cnnspec.optimize.native.tiles import Grid
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """A convolution and what is fused onto it, apart from its weights."""
+
+    machine: Machine
+    source: Grid
+    rows: Window
+    cols: Window
+    groups: int
+    filters: int  # of one group
+    epilogue: Epilogue
+    shrink: int  # 2 if the result is max-pooled over 2x2 squares, else 1
+
+    @property
+    def channels(self) -> int:
+        """Of one group."""
+        return self.source.channels // self.groups
+
+    @property
+    def depth(self) -> int:
+        """The multiplications behind one output."""
+        return self.rows.kernel * self.cols.kernel * self.channels
+
+    @cached_property
+    def result(self) -> Grid:
+        height, width, _ = self.source.under(self.rows, self.cols)
+        return Grid(height // self.shrink, width // self.shrink, self.groups * self.filters)
+
+    @property
+    def positions(self) -> int:
+        """Of the window, in one image."""
+        return self.result.pixels * self.shrink**2
+
+    def padded(self) -> "Convolution":
+        """The same on an input that has its border already."""
+        source = self.source.under(Window(1, pad=self.rows.pad), Window(1, pad=self.cols.pad))
+        return replace(self, source=source, rows=replace(self.rows, pad=(0, 0)), cols=replace(self.cols, pad=(0, 0)))
+
+    def stacked(self) -> "Convolution":
+        """The same without a stride, on a padded input in which each stride's square of pixels has become one pixel.
+
+        A first layer has too few channels for Winograd's kernel until they are stacked in this way.
+        """
+        rows, cols = (Window(ceil_div(window.kernel, window.stride)) for window in (self.rows, self.cols))
+        height, width, channels = self.source.under(self.rows, self.cols)
+        source = Grid(height + rows.kernel - 1, width + cols.kernel - 1, channels * self.rows.stride * self.cols.stride)
+        return replace(self, source=source, rows=rows, cols=cols)
+
+    def stacked_weight(self, weight: Tensor) -> Tensor:
+        down, across = self.rows.stride, self.cols.stride
+        whole = pad(weight, (0, -self.cols.kernel % across, 0, -self.rows.kernel % down))
+        return whole.unflatten(3, (-1, across)).unflatten(2, (-1, down)).permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
+
+    @property
+    def stacking_padding(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The border that completes the last squares."""
+        height, width, _ = self.stacked().source
+        top, left = self.rows.pad[0], self.cols.pad[0]
+        bottom = height * self.rows.stride - top - self.source.height
+        right = width * self.cols.stride - left - self.source.width
+        return (top, max(0, bottom)), (left, max(0, right))
