@@ -16,13 +16,13 @@ def render(diagnostic: Diagnostic, colour: bool = False) -> str:
     severity = diagnostic.severity
     margin = " " * (len(str(diagnostic.line)) + 2)
     before, marked, after = _excerpt(diagnostic)
-    underline = f"{'^' * max(1, _width(marked))} {printable(diagnostic.label)}".rstrip()
+    underline = f"{'^' * max(1, width(marked))} {printable(diagnostic.label)}".rstrip()
     lines = [
         paint(severity, f"{severity}[{diagnostic.code}]") + paint("strong", f": {printable(diagnostic.message)}"),
         f"{margin[1:]}{paint('margin', '-->')} {printable(str(diagnostic.span))}",
         margin + paint("margin", "|"),
         f"{paint('margin', f' {diagnostic.line} |')} {before}{marked}{after}".rstrip(),
-        f"{margin}{paint('margin', '|')} {' ' * _width(before)}{paint(severity, underline)}",
+        f"{margin}{paint('margin', '|')} {' ' * width(before)}{paint(severity, underline)}",
     ]
     if notes := footnotes(diagnostic):
         lines.append(margin + paint("margin", "|"))
@@ -59,5 +59,8 @@ def _excerpt(diagnostic: Diagnostic) -> tuple[str, str, str]:
     return printable(before), printable(line[start:end]), printable(after)
 
 
-def _width(text: str) -> int:
+def width(text: str) -> int:
+    """In the columns of a terminal."""
+    if text.isascii():
+        return len(text)
     return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)

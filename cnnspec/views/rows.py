@@ -1,0 +1,93 @@
+"""The lines of a summary: one for each layer, or for each scope that is folded."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from cnnspec.ir import Network, Node, Scope, Shape
+from cnnspec.ir.layers import Layer
+from cnnspec.ir.spelling import spell, spell_option
+
+_BRIEFS = {"global_avgpool": "avgpool all", "global_maxpool": "maxpool all"}
+
+
+class Row(NamedTuple):
+    name: str
+    kind: str
+    """A layer's word, a block's name, or `group`."""
+    call: str
+    """As a spec would write it."""
+    brief: str
+    """For a narrow table: `conv 3x3/2` has a 3x3 kernel and stride 2."""
+    inputs: tuple[str, ...]
+    shape: Shape
+    params: int
+    buffers: int
+    macs: int
+    receptive_field: tuple[int, int]
+    layers: int
+
+
+def rows_of(net: Network, depth: int | None = None) -> list[Row]:
+    """`depth` levels of scopes are open: at 1, each group and block in the model itself is one row."""
+    scopes = {scope.path: scope for scope in net.scopes}
+    folded_into = _folded_into(net, depth)
+    spellings = {key: (spell(layer), _brief(layer)) for key, layer in _distinct_layers(net).items()}
+
+    def rows() -> Iterator[Row]:
+        for path, nodes in groupby(net.layers, lambda node: folded_into.get(node.scope)):
+            if path:
+                yield _scope_row(scopes[path], list(nodes), net, folded_into)
+                continue
+            for node in nodes:
+                inputs = _shown_names(node.inputs, net, folded_into) if folded_into else node.inputs
+                costs = node.params, node.buffers, node.macs, node.receptive_field
+                yield Row(node.name, node.kind, *spellings[id(node.layer)], inputs, node.shape, *costs, layers=1)
+
+    return list(rows())
+
+
+def _distinct_layers(net: Network) -> dict[int, Layer]:
+    return {id(node.layer): node.layer for node in net.layers}
+
+
+def _folded_into(net: Network, depth: int | None) -> dict[str, str]:
+    """For each scope that is not open, the one whose row holds it."""
+    levels, folded = {"": 0}, {}
+    for scope in net.scopes if depth else ():
+        levels[scope.path] = levels[scope.parent] + 1
+        if levels[scope.path] == depth:
+            folded[scope.path] = scope.path
+        elif scope.parent in folded:
+            folded[scope.path] = folded[scope.parent]
+    return folded
+
+
+def _shown_names(names: Sequence[str], net: Network, folded_into: dict[str, str]) -> tuple[str, ...]:
+    return tuple(folded_into.get(net.nodes[name].scope, name) if name in net.nodes else name for name in names)
+
+
+def _scope_row(scope: Scope, nodes: Sequence[Node], net: Network, folded_into: dict[str, str]) -> Row:
+    kind = scope.block or "group"
+    read = _shown_names([name for node in nodes for name in node.inputs], net, folded_into)
+    last = net.nodes.get(scope.output)
+    return Row(
+        scope.path,
+        kind,
+        kind,
+        kind,
+        tuple(name for name in dict.fromkeys(read) if name != scope.path),
+        net.shapes[scope.output],
+        sum(node.params for node in nodes),
+        sum(node.buffers for node in nodes),
+        sum(node.macs for node in nodes),
+        last.receptive_field if last else (1, 1),
+        len(nodes),
+    )
+
+
+def _brief(layer: Layer) -> str:
+    if not (kernel := getattr(layer, "kernel", None)):
+        return _BRIEFS.get(layer.kind, layer.kind)
+    stride = spell_option(layer, "stride")
+    return f"{layer.kind} {kernel[0]}x{kernel[1]}" + ("" if stride == "1" else f"/{stride}")

@@ -1,0 +1,124 @@
+"""A network's layers and totals, for a terminal, a page, a paper, a spreadsheet or a program."""
+
+import html
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from cnnspec.analysis.costs import peak, show_bytes, show_count
+from cnnspec.diagnostics.wording import counted, listed
+from cnnspec.ir import INPUT, Budget, Network
+from cnnspec.ir.shapes import show
+from cnnspec.views.rows import Row, rows_of
+from cnnspec.views.table import Column, Table, csv_text, markdown_code, markdown_words
+
+_COLUMNS = (Column("name", "code"), Column("layer", "code"), *map(Column, ("output", "params", "%", "MACs", "%", "RF")))
+
+
+def summary_text(net: Network, depth: int | None = None, columns: int = 80) -> str:
+    """The most detailed table that fits: options give way first, then the exact MACs, then the exact params."""
+    rows = rows_of(net, depth)
+    table = _table(net, rows)
+    for exact in (("params", "macs"), ("params",), ()):
+        if table.width() > columns:
+            table = _table(net, rows, brief=True, exact=exact)
+    facts = [
+        textwrap.fill(f"{name:<9}{text}", columns, subsequent_indent=" " * 9, break_long_words=False)
+        for name, text in _facts(net)
+    ]
+    return "\n".join([_title(net), "", table.text(columns), "", *facts])
+
+
+def summary_markdown(net: Network, depth: int | None = None) -> str:
+    facts = [f"- {name}: {markdown_words(text)}" for name, text in _facts(net)]
+    title = f"{markdown_code(net.name)}: {counted(len(net.layers), 'layer')}"
+    return "\n".join([title, "", _table(net, rows_of(net, depth)).markdown(), "", *facts])
+
+
+def summary_latex(net: Network, depth: int | None = None) -> str:
+    return f"% {_title(net)}. Needs \\usepackage{{booktabs}}.\n" + _table(net, rows_of(net, depth), brief=True).latex()
+
+
+def summary_html(net: Network, depth: int | None = None) -> str:
+    """A fragment with no script and no style sheet, so that it takes the look of the page that it is put in."""
+    facts = "<br>\n".join(f"<b>{name}</b> {html.escape(text)}" for name, text in _facts(net))
+    return f"{_table(net, rows_of(net, depth)).html()}\n<p>{facts}</p>"
+
+
+def summary_csv(net: Network, depth: int | None = None) -> str:
+    """No row of totals, so that each column sums to its total."""
+    titles = ["name", "kind", "call", "shape", "params", "buffers", "macs", "params_share", "macs_share"]
+    records = [
+        [show(tuple(layer[title])) if title == "shape" else layer[title] for title in titles]
+        + [*layer["receptive_field"], " ".join(layer["inputs"])]
+        for layer in summary_layers(net, depth)
+    ]
+    return csv_text([*titles, "receptive_height", "receptive_width", "inputs"], records)
+
+
+def summary_layers(net: Network, depth: int | None = None) -> list[dict[str, Any]]:
+    """The `layers` of a report in JSON."""
+    params, macs = net.params or 1, net.macs or 1
+    return [
+        {key: value for key, value in row._asdict().items() if key != "brief"}
+        | {"params_share": round(row.params / params, 6), "macs_share": round(row.macs / macs, 6)}
+        for row in rows_of(net, depth)
+    ]
+
+
+def _table(net: Network, rows: Sequence[Row], brief: bool = False, exact: Sequence[str] = ("params", "macs")) -> Table:
+    totals = {"params": net.params, "macs": net.macs}
+
+    def figure(metric: str, count: int) -> str:
+        return f"{count:,}" if metric in exact else show_count(count)
+
+    def cost(metric: str, count: int) -> tuple[str, str]:
+        return (figure(metric, count), _share(count, totals[metric])) if count else ("", "")
+
+    lines = [[INPUT, "", show(net.input.shape), "", "", "", "", ""]]
+    for row in rows:
+        costs = *cost("params", row.params), *cost("macs", row.macs)
+        field = row.receptive_field[: len(set(row.receptive_field))]
+        lines.append([row.name, row.brief if brief else _cut(row.call), show(row.shape), *costs, show(field)])
+    total = ["total", "", "", figure("params", totals["params"]), "", figure("macs", totals["macs"]), "", ""]
+    return Table(_COLUMNS, lines, total)
+
+
+def _cut(call: str) -> str:
+    """A table of connections or of kernels would fill the line."""
+    return call if len(call) <= 64 else f"{call[:60]}...)"
+
+
+def _share(count: int, total: int) -> str:
+    return "<1" if 200 * count < total else str((200 * count + total) // (2 * total))
+
+
+def _title(net: Network) -> str:
+    return f"{net.name}: {counted(len(net.layers), 'layer')}"
+
+
+def _facts(net: Network) -> list[tuple[str, str]]:
+    top = peak(net.layers, net.outputs).node
+    outputs = (f"{show(net.shapes[name])} from {name}" for name in net.outputs)
+    return [
+        ("output", listed(outputs)),
+        ("params", f"{net.params:,}" + (f", and {counted(net.buffers, 'buffer')}" if net.buffers else "")),
+        ("MACs", f"{net.macs:,} a sample"),
+        ("size", f"{show_bytes(net.size)} in float32"),
+        ("memory", f"{show_bytes(net.memory)} of activations a sample" + (f", peaking at {top.name}" if top else "")),
+        *(("budget", _budget(budget)) for budget in net.budgets),
+    ]
+
+
+def _budget(budget: Budget) -> str:
+    is_ceiling = budget.comparison.startswith("<") and budget.limit > 0
+    used = f"{budget.value:,}" + (f", {budget.value / budget.limit:.1%} of it" if is_ceiling else "")
+    return f"{show_budget(budget)}: {'ok' if budget.ok else 'BROKEN'} at {used}"
+
+
+def show_budget(budget: Budget, with_scope: bool = True) -> str:
+    """`size(int8) <= 1,000,000 bytes in layer1`."""
+    metric = budget.metric if budget.dtype == "float32" else f"{budget.metric}({budget.dtype})"
+    unit = " bytes" if budget.metric in ("size", "memory") else ""
+    scope = f" in {budget.scope}" if budget.scope and with_scope else ""
+    return f"{metric} {budget.comparison} {budget.limit:,}{unit}{scope}"
