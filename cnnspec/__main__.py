@@ -1,3 +1,19 @@
-from cnnspec.cli import main
+"""The process behind the `cnnspec` command. Most calls last a tenth of a second, so start-up and exit count."""
 
-main(prog_name="cnnspec")
+import gc
+import os
+
+
+def main() -> None:
+    gc.set_threshold(200_000)  # importing makes many objects and no garbage
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
+    from cnnspec import cli
+
+    try:
+        cli.main(prog_name="cnnspec")
+    finally:
+        gc.freeze()  # spares the last collection, of what the system is about to free
+
+
+if __name__ == "__main__":
+    main()

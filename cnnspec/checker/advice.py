@@ -9,6 +9,7 @@ from cnnspec.checker import foreign
 from cnnspec.checker.arguments import Signature
 from cnnspec.checker.arithmetic import FUNCTIONS
 from cnnspec.checker.lookup import OPTION_WORDS
+from cnnspec.checker.translate import translate
 from cnnspec.checker.values import Items, Output, Value, describe
 from cnnspec.diagnostics import Fix, Mistake
 from cnnspec.diagnostics.wording import counted, listed, nearest
@@ -31,12 +32,17 @@ def _usage(word: str) -> str:
     return f"{word}({', '.join(positional)})" if positional else word
 
 
-def unknown_step(name: tree.Name, blocks: Iterable[str]) -> Mistake:
+def unknown_step(call: tree.Call, blocks: Iterable[str]) -> Mistake:
+    name = call.name
     message = f"there is no layer or block `{name.text[:60]}`"
     word, way_out = foreign.layer(name.text)
+    if translation := translate(call, word):
+        way_out = "; ".join(filter(None, [f"write {translation}", way_out]))
+        fix = None if "1d" in name.text.lower() else Fix(call.span, translation)
+        return Mistake("unknown-layer", message, way_out, span=name.span, fix=fix)
     if word or way_out:
         way_out = "; ".join(filter(None, [f"write {_usage(word)}" if word else "", way_out]))
-        return Mistake("unknown-layer", message, way_out, span=name.span, fix=Fix(name.span, word) if word else None)
+        return Mistake("unknown-layer", message, way_out, span=name.span)
     words = [*LAYERS, "input", "output", "from", "repeat", "budget", "assert", "model", "block", *blocks]
     return _slip("unknown-layer", message, name, words, "define it with `block`, or import the file that does")
 
@@ -51,9 +57,10 @@ def not_a_step(name: tree.Name, value: Value | None) -> Mistake:
     return Mistake("unknown-layer", f"`{name.text}` is {what}, not a step", way_out, span=name.span)
 
 
-def unknown_function(name: tree.Name, blocks: Iterable[str]) -> Mistake:
+def unknown_function(call: tree.Call, blocks: Iterable[str]) -> Mistake:
+    name = call.name
     if any(foreign.layer(name.text)):
-        return unknown_step(name, blocks)
+        return unknown_step(call, blocks)
     message = f"there is no function, layer or block `{name.text[:60]}`"
     if name.text.lower() == "int" or name.text.lower().startswith("math."):
         return Mistake("unknown-name", message, f"the functions are {listed(FUNCTIONS)}", span=name.span)
@@ -116,7 +123,7 @@ def bad_option(kind: type[Layer], option: str, value: Value) -> Mistake:
 def _way_to_value(word: str, option: str, value: Value, expects: str, choices: tuple[str, ...]) -> str:
     items = value if isinstance(value, Items) else (value,)
     if expects == "true or false":
-        return f"write {option}=true or {option}=false, without quotes"
+        return f"write {option}=true or {option}=false" + (", without quotes" if isinstance(value, str) else "")
     if "whole" in expects and any(isinstance(item, Fraction) for item in items):
         return "make it whole with //, round, floor or ceil"
     if isinstance(value, tree.Bytes):
@@ -134,7 +141,9 @@ def _way_to_value(word: str, option: str, value: Value, expects: str, choices: t
     if option == "shape" and len(items) == 4:
         return "leave out the batch, and write height x width x channels"
     if option == "padding" and len(items) == 4:
-        return "write the four sides as [[top, bottom], [left, right]]"
+        return "write the sides as [[top, bottom], [left, right]]; PyTorch's order is left, right, top, bottom"
+    if option == "padding" and isinstance(value, str) and value.lower() == "full":
+        return "for full padding, write the kernel's size less one"
     if option == "rate" and type(value) is int and 1 < value < 100:
         return f"write a share, not a percentage: {value / 100}"
     return f"as in {foreign.EXAMPLES[word]}" if word in foreign.EXAMPLES else f"{option} takes {expects}"

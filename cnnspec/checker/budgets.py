@@ -99,7 +99,8 @@ def _broken(budget: Budget, nodes: Sequence[Node], kept: set[str]) -> Mistake:
     subject = f"{metric} of {budget.scope}" if budget.scope else metric
     message = f"{subject} is {amount(budget.value)}, but must be {budget.comparison} {amount(budget.limit)}"
     gap = budget.value - budget.limit
-    share = f", or {abs(gap) / budget.limit:.1%}" if budget.limit > 0 and abs(gap) * 2000 > budget.limit else ""
+    ratio = abs(gap) / budget.limit if budget.limit > 0 else 0
+    share = f": {ratio + 1:,.1f} times the limit" if ratio > 1 else f", or {ratio:.1%}" if ratio > 0.0005 else ""
     label = f"{'over' if gap > 0 else 'under'} by {amount(abs(gap))}{share}" if gap else "equal to the limit"
     if gap < 0 or budget.comparison == ">":
         return Mistake("over-budget", message, "grow the model, or lower the limit", label=label)
@@ -111,7 +112,7 @@ def _broken(budget: Budget, nodes: Sequence[Node], kept: set[str]) -> Mistake:
         way_out = "downsample earlier or use fewer channels there, or raise the limit"
         return Mistake("over-budget", message, way_out, label=label, notes=tuple(where))
     costs = nlargest(3, ((measure(budget.metric, [node], (), budget.dtype), node.name) for node in nodes), key=_first)
-    costliest = [f"{name} {cost:,} ({cost / budget.value:.0%})" for cost, name in costs if cost]
+    costliest = [f"{name} {cost:,} ({cost / budget.value:.1%})" for cost, name in costs if cost]
     notes = (f"costliest: {', '.join(costliest)}",) if costliest else ()
     return Mistake("over-budget", message, "shrink those layers, or raise the limit", label=label, notes=notes)
 

@@ -133,7 +133,7 @@ def _call(call: tree.Call, context: Context) -> Value:
             raise Tainted
         from cnnspec.checker.advice import unknown_function
 
-        raise unknown_function(call.name, context.module.blocks)
+        raise unknown_function(call, context.module.blocks)
     if named := next((argument for argument in call.arguments if argument.name), None):
         raise Mistake("unknown-option", f"{word} takes no named arguments", "give them by position", span=named.span)
     arguments = [evaluate(argument.value, context) for argument in call.arguments]

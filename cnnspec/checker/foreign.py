@@ -1,6 +1,7 @@
 """What people who know Keras, PyTorch or ONNX write, and what it is called here."""
 
 import re
+from collections.abc import Sequence
 
 from cnnspec.ir.layers import LAYERS
 
@@ -83,7 +84,7 @@ _LAYERS = {
     "residual": ("", "write add { | ... | identity }"),
     "skip": ("", "a plain skip is a branch: add { | ... | identity }"),
     "inputlayer": ("input", ""),
-    "activation": ("", "write the activation as a step of its own: relu"),
+    "activation": ("", "write the activation's name as a step of its own, such as relu or tanh"),
     "sequential": ("", "steps already run in order; put them in braces to make a group: { conv(8, 3) relu }"),
     "return": ("", "a model gives its last step's output; output(a, b) names others"),
     "elif": ("", "write `else if`"),
@@ -130,8 +131,15 @@ _NOT_OPTIONS = {
     "padding_mode": "pad first: pad(1, mode=reflect), then use valid padding",
 }
 
+NEEDLESS = {name for name, advice in _NOT_OPTIONS.items() if advice.startswith("drop it:")} - {
+    "dim",
+    "axis",
+    "start_dim",
+}
+"""Foreign options that can be left out without changing the layer."""
+
 VALUES = {
-    "none": "there is no None: leave the option out, and write shapes with no batch",
+    "none": "leave the option out for its default; to switch something off, write false",
     "null": "there is no null: leave the option out",
     "yes": "write true",
     "no": "write false",
@@ -156,10 +164,14 @@ def layer(written: str) -> tuple[str, str]:
     return next((word for word in LAYERS if word.replace("_", "") == key), ""), ""
 
 
+def option_name(foreign: str, options: Sequence[str]) -> str:
+    return next((name for name in _OPTIONS.get(foreign, ()) if name in options), "")
+
+
 def option(word: str, options: tuple[str, ...], written: str, value: str) -> tuple[str, str]:
     """The option of the layer `word` that a foreign one stands for, and advice. Either may be empty."""
     key, bare = written.lower(), value.strip("\"'")
-    if known := next((name for name in _OPTIONS.get(key, ()) if name in options), ""):
+    if known := option_name(key, options):
         return known, ""
     if key == "activation" and bare.lower() in ("none", "linear"):
         return "", "drop it: a layer has no activation of its own"

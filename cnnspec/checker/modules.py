@@ -4,7 +4,7 @@ from cnnspec.checker.context import Context, Run
 from cnnspec.checker.expressions import evaluate
 from cnnspec.checker.limits import Abandon
 from cnnspec.checker.sources import ZOO, Reader, file_of, identity, imported_path
-from cnnspec.checker.values import Block, Unknown, Value
+from cnnspec.checker.values import UNKNOWN, Block, Unknown, Value
 from cnnspec.diagnostics import CallError, Mistake, Span, SpecError
 from cnnspec.syntax import parse, tree
 from cnnspec.syntax.limits import MOST_DEPTH, too_deep
@@ -18,7 +18,7 @@ class Module:
         self.definitions: dict[str, Span] = {}
         """Where each block and constant is defined, in this file or another."""
         self.imports: list[tuple[tree.Import, Module]] = []
-        self.incomplete = not file.whole
+        self.incomplete = not file.whole and (not file.items or any(map(_is_hole, file.items)))
         """Whether a mistake may have lost definitions, so that an unknown name may follow from it."""
 
 
@@ -40,8 +40,8 @@ class Loader:
         context = Context(self._run, module)
         self._open.append(file.source.path)
         for item in file.items:
-            if isinstance(item, tree.Import):
-                module.incomplete |= isinstance(context.attempt(item.span, self._import, item, module), Unknown)
+            if isinstance(item, tree.Import) and context.attempt(item.span, self._import, item, module) is UNKNOWN:
+                module.incomplete = True
         self._open.pop()
         for item in file.items:
             if isinstance(item, tree.Definition) and not item.is_model and self._is_free(item.name, module):
@@ -98,6 +98,10 @@ class Loader:
             raise Mistake("bad-import", str(error), way_out) from None
         self._run.allowance.spend(2 * len(source.text), statement.span)
         return parse(source)
+
+
+def _is_hole(item: tree.Node) -> bool:
+    return isinstance(item, tree.Step) and isinstance(item.action, tree.Invalid)
 
 
 def _is_special(path: str) -> bool:

@@ -173,7 +173,7 @@ class Rules:
             if call.name.text not in known:
                 self._call(call, is_step)
         known |= self._labels | self._module.blocks.keys()
-        for name in self._mentions:
+        for name in self._mentions if self._module.file.whole else ():
             head = name.text.partition(".")[0]
             could_be_counted = head[-1].isdigit()
             if head not in known and not could_be_counted and not _is_built_in(head.lower()):
@@ -191,7 +191,7 @@ class Rules:
             if word not in LAYERS and word not in (("input", "from", "output") if is_step else FUNCTIONS):
                 from cnnspec.checker.advice import unknown_function, unknown_step
 
-                mistake = (unknown_step if is_step else unknown_function)(call.name, self._module.blocks)
+                mistake = (unknown_step if is_step else unknown_function)(call, self._module.blocks)
                 self._findings.error_if_new(mistake, call.span)
             return
         try:

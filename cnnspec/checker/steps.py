@@ -144,7 +144,8 @@ class Steps:
         self.names.finished[path] = Named(output)
         self._last_path = path
 
-    def _callee(self, name: tree.Name) -> Callee:
+    def _callee(self, call: tree.Call) -> Callee:
+        name = call.name
         if isinstance(constant := self.context.constant(name.text), Unknown):
             raise Tainted
         if callee := find_callee(name.text, self.context):
@@ -155,7 +156,7 @@ class Steps:
 
         if constant is not None or self.names.find(name.text):
             raise not_a_step(name, constant)
-        raise unknown_step(name, self.context.module.blocks)
+        raise unknown_step(call, self.context.module.blocks)
 
     def _call(self, label: tree.Name | None, call: tree.Call) -> None:
         context, word = self.context, call.name.text.lower()
@@ -168,7 +169,7 @@ class Steps:
             context.current = self._outputs(call, "from(label)", 1, 1)[0]
         elif word == "output":
             self.run.outputs = self._outputs(call, "output(a, b)", 1)
-        elif isinstance((callee := self._callee(call.name)).target, Block):
+        elif isinstance((callee := self._callee(call)).target, Block):
             self._use(label, call, callee.target, callee.arguments + evaluate_arguments(call, context))
         else:
             self._layer(self._claim(label, callee.word, call.span), call, callee.target, callee.arguments)
@@ -232,7 +233,7 @@ class Steps:
             context.current = start
             self.body(branch)
             ends.append(self.current)
-        callee = self._callee(action.merge)
+        callee = self._callee(tree.Call(action.merge.span, action.merge, ()))
         if isinstance(callee.target, Block) or not issubclass(callee.target, Merge):
             way_out = "write add, concat or mul before the brace"
             raise Mistake("bad-branches", f"{callee.word} does not merge", way_out, span=action.merge.span)

@@ -10,7 +10,7 @@ _EXTRAS = {
     "torch": "torch",
     "hypothesis": "torch",
     "pygraphviz": "draw",
-    "numba": "fast",
+    "llvmlite": "fast",
     "onnx": "onnx",
     "onnxruntime": "onnx",
     "pygls": "lsp",

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from cnnspec.ir.layers import AnyLayer, Facts, Layer
 from cnnspec.ir.layers.base import Frozen, check_per_channel
-from cnnspec.ir.layers.options import Deviations, Means, ShapeOption
+from cnnspec.ir.layers.options import Deviations, Means, ShapeOption, tuples
 from cnnspec.ir.names import INPUT
 from cnnspec.ir.shapes import Shape
 
@@ -116,6 +116,11 @@ class Network(Frozen):
     """Peak bytes of live float32 activations for one sample."""
     fixed_size: bool
     """Whether something was resolved from a height or width, so that no other input size may be run."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_json_types(cls, stored: object) -> object:
+        return tuples(stored)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

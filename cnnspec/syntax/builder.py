@@ -1,5 +1,6 @@
 """Makes tree nodes as the parser reduces rules: one method for each name in grammar/cnn.lark."""
 
+import re
 from typing import Any
 
 from cnnspec.diagnostics import Diagnostic, Fix, Mistake, Source, Span
@@ -148,8 +149,13 @@ class Builder:
         word, condition, reason = parts
         return tree.Assert(self._span(word, reason or condition), condition, self.string([reason]) if reason else None)
 
-    def hole(self, parts: Parts) -> tree.Invalid:
-        return tree.Invalid(self._span(parts[0]))
+    def hole(self, parts: Parts) -> tree.Invalid | tree.Let:
+        """A broken `let` still defines its name, so that its uses are no further errors."""
+        span = self._span(parts[0])
+        if let := re.compile(r"(?i)let\s+([^\W\d]\w*)").match(self.source.text, span.start):
+            name = tree.Name(Span(self.source, *let.span(1)), let[1])
+            return tree.Let(span.to(name.span), name, tree.Invalid(span))
+        return tree.Invalid(span)
 
     def conditional(self, parts: Parts) -> tree.Conditional:
         return tree.Conditional(self._span(parts[0], parts[3]), *parts[1:])

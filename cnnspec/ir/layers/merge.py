@@ -7,6 +7,7 @@ from cnnspec.diagnostics import Mistake
 from cnnspec.diagnostics.wording import listed
 from cnnspec.ir.layers.base import Facts, Layer
 from cnnspec.ir.shapes import Shape, plane, show
+from cnnspec.ir.window import ceil_div
 
 
 class Merge(Layer):
@@ -16,16 +17,23 @@ class Merge(Layer):
         raise NotImplementedError
 
     def _mismatch(self, need: str, shapes: tuple[Shape, ...]) -> Mistake:
-        first, last = shapes[0], next(shape for shape in reversed(shapes) if shape != shapes[0])
+        message = f"{self.kind} needs {need}, but got {listed(map(show, shapes))}"
+        return Mistake("merge-mismatch", message, self._way_out(shapes))
+
+    def _way_out(self, shapes: tuple[Shape, ...]) -> str:
         if len(set(map(len, shapes))) > 1:
-            way_out = "flatten the image, or reshape the vector"
-        elif len(set(map(plane, shapes))) > 1:
-            way_out = "give every branch the same stride and padding=same, or crop or upsample one to match"
-        elif len(first) == 3:
-            way_out = f"project one to the other's channels, with conv({first[-1]}, 1) or conv({last[-1]}, 1)"
-        else:
-            way_out = f"project one to the other's length, with fc({first[-1]}) or fc({last[-1]})"
-        return Mistake("merge-mismatch", f"{self.kind} needs {need}, but got {listed(map(show, shapes))}", way_out)
+            return "flatten the image, or reshape the vector"
+        ordered = sorted(shapes, key=lambda shape: (-prod(plane(shape)), shape[-1]))
+        source, target = ordered[0], ordered[-1]
+        if len(source) == 1:
+            return f"bring the {show(source)} to {show(target)} with fc({target[0]})"
+        if plane(source) == plane(target):
+            return f"bring the {show(source)} to {show(target)} with conv({target[-1]}, 1)"
+        stride = round(source[0] / target[0])
+        if stride > 1 and (ceil_div(source[0], stride), ceil_div(source[1], stride)) == plane(target):
+            smaller = f"conv({target[-1]}, 1, stride={stride})"
+            return f"bring the {show(source)} to {show(target)} with {smaller}, or upsample the other"
+        return f"use padding=same and equal strides in every branch, or crop({show(plane(target))}) the larger one"
 
 
 class Add(Merge):

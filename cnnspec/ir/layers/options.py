@@ -13,6 +13,8 @@ class Expects(NamedTuple):
 
 def tuples(value: object) -> object:
     """JSON has only lists, which strict validation would refuse as tuples."""
+    if isinstance(value, dict):
+        return {key: tuples(item) for key, item in value.items()}
     return tuple(map(tuples, value)) if isinstance(value, list | tuple) else value
 
 

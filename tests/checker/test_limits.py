@@ -1,0 +1,66 @@
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import cnnspec
+from cnnspec.checker import check, limits
+from cnnspec.checker.sources import read_source, zoo_names
+from cnnspec.diagnostics import Source
+from cnnspec.diagnostics.text import render
+from cnnspec.syntax.parser import tokens
+from tests.checker.limits import PAST_THE_LIMIT, model
+from tests.checker.specs import diagnostics
+
+
+@pytest.mark.parametrize("name", PAST_THE_LIMIT)
+def test_past_a_limit(name):
+    text, code = PAST_THE_LIMIT[name]
+    frames = sys.getrecursionlimit()
+    (found,) = diagnostics(text)
+    assert found.code == code
+    assert len(render(found)) < 3_000
+    assert sys.getrecursionlimit() == frames
+
+
+@pytest.mark.parametrize(
+    ("text", "layers"),
+    [
+        (model("{" * 99 + "relu" + "}" * 99), 1),
+        ("block b(n) { relu if n > 1 { b(n - 1) } }" + model("b(100)"), 100),
+        (model("conv(1" + " + 1" * 95 + ", 1)"), 1),
+        (model("repeat 25K { conv(1, 1) relu }"), limits.MOST_LAYERS),
+        (model("for i in range(999K) { if i < 0 { relu } }"), 0),
+        (model("conv(10 ** 30 // 10 ** 29, 1)"), 1),
+    ],
+    ids=["braces", "recursion", "chain", "layers", "passes", "numbers"],
+)
+def test_within_a_limit(text, layers):
+    assert len(cnnspec.loads(text).layers) == layers
+
+
+def test_checking_allocates_no_weights():
+    assert cnnspec.loads("model m { input(1M) fc(1M, bias=false) }").params == 10**12
+
+
+ZOO = [[token.value for token in tokens(read_source(f"zoo:{name}").text)] for name in zoo_names()]
+WORDS = sorted({word for words in ZOO for word in words if not word.startswith("#")} | set("()[]{}|,=:.-"))
+
+
+@st.composite
+def mangled(draw):
+    words = list(draw(st.sampled_from(ZOO)))
+    for _ in range(draw(st.integers(1, 4))):
+        place = draw(st.integers(0, len(words)))
+        words[place : place + draw(st.integers(0, 2))] = draw(st.lists(st.sampled_from(WORDS) | st.text(), max_size=2))
+    return "".join(words)
+
+
+@settings(max_examples=400)
+@given(st.text() | mangled())
+def test_any_text_gives_a_network_or_diagnostics(text):
+    report = check(Source("m.cnn", text))
+    assert all(render(found) and found.as_json() for found in report.diagnostics)
+    if report.ok and report.model:
+        assert cnnspec.Network.model_validate_json(report.network.model_dump_json()) == report.network
