@@ -1,0 +1,89 @@
+"""Plants one mistake in a valid spec."""
+
+from math import prod
+from typing import NamedTuple
+
+from cnnspec.ir import Shape
+from cnnspec.verify.strategies.steps import Statement
+from cnnspec.verify.strategies.writer import Steps, Writer
+
+_MARK = "  # planted"
+
+
+class NearValid(NamedTuple):
+    """A spec whose one error has this code, and lies on this line (from 1)."""
+
+    text: str
+    code: str
+    line: int
+
+
+def plant_mistake(writer: Writer) -> NearValid:
+    """The steps after the mistake suit the shape before it, so any further error would merely follow from it."""
+    dice, gaps = writer.dice, []
+
+    def leave_gap() -> Steps:
+        gaps.append((Statement(""), writer.walk.shape))
+        yield gaps[-1][0]
+
+    finish = writer.write(leave_gap)
+    gap, shape = dice.pick(*gaps)
+    code, step = dice.pick(*_mistakes(shape))
+    # Inside a labelled group it takes no name from the steps after it.
+    around = dice.pick("{}", "if true {{ {} }}", "for _ in [1] {{ {} }}")
+    gap.text = f"planted: {{ {step if 'budget' in step else around.format(step)} }}{_MARK}"
+    text = finish()
+    return NearValid(text, code, text[: text.index(_MARK)].count("\n") + 1)
+
+
+def _aside(step: str) -> str:
+    """For a layer that states its own shape, with which the checker rightly goes on."""
+    return f"let before = in {step} from(before)"
+
+
+def _mistakes(shape: Shape) -> list[tuple[str, str]]:
+    channels, numbers = shape[-1], prod(shape)
+    wrong_shape = "x".join(map(str, (*shape[:-1], channels + 1)))
+    anywhere = [
+        ("unknown-layer", "rleu"),
+        ("unknown-layer", "Dense(10)"),
+        ("unknown-option", "batchnorm(epsilon=0.1)"),
+        ("unknown-name", "add(in, nowhere)"),
+        ("unknown-name", "dropout(undefined)"),
+        ("missing-argument", "groupnorm"),
+        ("extra-argument", "leaky_relu(0.1, 2)"),
+        ("bad-option", "dropout(1.5)"),
+        ("bad-option", 'scale(bias="no")'),
+        ("bad-option", "slice(0, 1 / 2)"),
+        ("bad-name", "class: relu"),
+        ("bad-index", "leaky_relu([1, 2][2])"),
+        ("bad-slice", f"slice(0, {channels + 1})"),
+        ("wrong-type", "repeat true { relu }"),
+        ("duplicate-name", "twice: identity twice: identity"),
+        ("ambiguous-label", "early: identity relu from(early)"),
+        ("groups-mismatch", f"channel_shuffle({channels + 1})"),
+        ("channel-mismatch", f"normalize(0, [{', '.join('1' * min(channels + 1, 99))}])"),
+        ("reshape-mismatch", _aside(f"reshape({numbers + 1})")),
+        ("merge-mismatch", "add { | identity | concat(in, in) }"),
+        ("shape-mismatch", f"relu -> {wrong_shape}"),
+        ("over-budget", f"budget params < {channels} scale"),
+        ("assertion-failed", f'assert in.channels != {channels}, "planted"'),
+        ("misplaced", "input(8x8x1)"),
+        ("syntax", "relu ? relu"),
+    ]
+    if len(shape) == 1:
+        return [*anywhere, ("needs-image", "conv(4, 1)"), ("needs-image", "global_avgpool")]
+    height, width = shape[:2]
+    return [
+        *anywhere,
+        ("kernel-too-large", f"conv(4, {height + 1}x1)"),
+        ("kernel-too-large", f"maxpool(1x{width + 1})"),
+        ("crop-too-large", _aside(f"crop({height}x{width + 1})")),
+        ("padding-too-large", "avgpool(2, padding=2)"),
+        ("padding-too-large", f"pad([{height}, 0], mode=reflect)"),
+        ("groups-mismatch", f"conv({channels + 1}, 1, groups={channels + 1})"),
+        ("option-conflict", "maxpool(1, padding=same, ceil=true)"),
+        ("bad-connections", f"conv(1, 1, connections=[[{channels}]])"),
+        ("bad-kernel", "filter([[1, 0], [1]])"),
+        ("needs-vector", _aside("pad(1) fc(4)")),
+    ]

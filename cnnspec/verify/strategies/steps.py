@@ -1,0 +1,308 @@
+"""The steps of a generated spec. Each can run on the generator's walk, and write itself as text.
+
+A body chooses its steps during its first run, so each one suits the shape that reaches it. A later pass or use may
+bring another shape: a layer that cannot take it is skipped, and is then written inside the `if` that says so.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from textwrap import indent
+from typing import Any
+
+from cnnspec.ir import Shape
+from cnnspec.verify.strategies.dice import Dice
+from cnnspec.verify.strategies.values import Condition, Expression, evaluated, written
+from cnnspec.verify.strategies.walk import Names, Walk
+
+
+@dataclass
+class Step:
+    _: KW_ONLY
+    label: str | None = None
+    shown_shape: Shape | None = None
+
+    def run(self, walk: Walk) -> None:
+        """A budget or an assertion does nothing."""
+
+    def action(self) -> str:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        label = f"{self.label}: " if self.label else ""
+        return label + self.action() + (f" -> {written(self.shown_shape)}" if self.shown_shape else "")
+
+
+class Body:
+    def __init__(self, dice: Dice, choices: Iterator[Step]) -> None:
+        self.steps: list[Step] = []
+        self._dice, self._choices = dice, choices
+
+    def run(self, walk: Walk) -> None:
+        def run_another() -> bool:
+            if step := next(self._choices, None):
+                self.steps.append(step)
+                step.run(walk)
+            return step is not None
+
+        if self.steps:
+            for step in self.steps:
+                step.run(walk)
+        else:
+            while self._dice.together(run_another):
+                pass
+
+    def __str__(self) -> str:
+        text = ""
+        for step in reversed(self.steps):
+            is_unused = isinstance(step, Let) and not re.search(rf"\b{step.name}\b", text)
+            if not is_unused and (line := str(step)):
+                text = f"{line}\n{text}"
+        return text.rstrip()
+
+    def braced(self) -> str:
+        text = str(self)
+        return f"{{\n{indent(text, '  ')}\n}}" if "\n" in text else f"{{ {text} }}"
+
+
+def _call(word: str, unnamed: Sequence[Any], named: dict[str, Any]) -> str:
+    arguments = [*map(written, unnamed), *(f"{name}={written(value)}" for name, value in named.items())]
+    return f"{word}({', '.join(arguments)})" if arguments else word
+
+
+_BY_POSITION = {
+    "conv": ("filters", "kernel"),
+    "deconv": ("filters", "kernel"),
+    "groupnorm": ("groups",),
+    "channel_shuffle": ("groups",),
+    "pad": ("padding",),
+    "normalize": ("mean", "std"),
+    "elu": ("alpha",),
+}
+_ALWAYS_BY_POSITION = ("kernel", "size", "shape", "units", "init", "rate", "factor", "start", "stop", "slope")
+
+
+@dataclass
+class Layer(Step):
+    kind: str
+    options: dict[str, Any] = field(default_factory=dict)
+    needs: list[Condition] = field(default_factory=list)
+    names_all: bool = False
+    has_run: bool = False
+
+    def run(self, walk: Walk) -> None:
+        if all([need(walk) for need in self.needs]):  # noqa: C419 (each must see every shape)
+            self.has_run = True
+            options = {name: evaluated(value, walk) for name, value in self.options.items()}
+            walk.add(self.label, self.kind, options, [walk.current])
+
+    def action(self) -> str:
+        named = dict(self.options)
+        leading = () if self.names_all else _BY_POSITION.get(self.kind, _ALWAYS_BY_POSITION)
+        return _call(self.kind, named.pop("kernels", [named.pop(name) for name in leading if name in named]), named)
+
+    def __str__(self) -> str:
+        if self.needs and not self.has_run:
+            return ""
+        tests = " and ".join(need.text for need in self.needs if False in need.seen)
+        return f"if {tests} {{ {super().__str__()} }}" if tests else super().__str__()
+
+
+@dataclass
+class Statement(Step):
+    text: str
+
+    def action(self) -> str:
+        return self.text
+
+
+@dataclass
+class Let(Step):
+    """Written only if a later step mentions it."""
+
+    name: str
+    value: Any
+
+    def run(self, walk: Walk) -> None:
+        walk.constants[self.name] = evaluated(self.value, walk)
+
+    def action(self) -> str:
+        return f"let {self.name} = {written(self.value)}"
+
+
+@dataclass
+class From(Step):
+    source: Expression
+
+    def run(self, walk: Walk) -> None:
+        walk.current = self.source(walk)
+
+    def action(self) -> str:
+        return f"from({self.source.text})"
+
+
+@dataclass
+class Join(Step):
+    kind: str
+    sources: list[Expression]
+
+    def run(self, walk: Walk) -> None:
+        walk.add(self.label, self.kind, {}, evaluated(self.sources, walk))
+
+    def action(self) -> str:
+        return _call(self.kind, self.sources, {})
+
+
+@dataclass
+class Branches(Step):
+    kind: str
+    branches: list[Body]
+
+    def run(self, walk: Walk) -> None:
+        start, ends = walk.current, []
+        for branch in self.branches:
+            walk.current = start
+            branch.run(walk)
+            ends.append(walk.current)
+        walk.add(self.label, self.kind, {}, ends)
+
+    def action(self) -> str:
+        branches = (f"  | {indent(str(branch), '    ').lstrip()}\n" for branch in self.branches)
+        return f"{self.kind} {{\n{''.join(branches)}}}"
+
+
+@dataclass
+class Group(Step):
+    body: Body
+    names: Names = field(default_factory=Names)
+
+    def run(self, walk: Walk) -> None:
+        with walk.inside(walk.claim(self.label, "group"), self.names, is_group=True):
+            self.body.run(walk)
+
+    def action(self) -> str:
+        return self.body.braced()
+
+
+@dataclass
+class If(Step):
+    condition: Expression
+    then: Body
+    otherwise: Body | None
+
+    def run(self, walk: Walk) -> None:
+        taken, other = (self.then, self.otherwise) if self.condition(walk) else (self.otherwise, self.then)
+        if other and not other.steps:
+            with walk.rehearsal():
+                other.run(walk)
+        if taken:
+            taken.run(walk)
+
+    def action(self) -> str:
+        otherwise = f" else {self.otherwise.braced()}" if self.otherwise else ""
+        return f"if {self.condition.text} {self.then.braced()}{otherwise}"
+
+
+@dataclass
+class Variable:
+    """A parameter or a loop variable. It is made when a step first wants one, and `another` chooses further values."""
+
+    name: str
+    values: list[Any]
+    another: Callable[[], Any]
+    has_default: bool = False
+
+
+@dataclass
+class Loop(Step):
+    """A `for` if its body asked for variables, else a `repeat`."""
+
+    passes: int
+    body: Body
+    variables: list[Variable]
+    index: str
+
+    def run(self, walk: Walk) -> None:
+        place = walk.place
+        around = place.passes
+        for number in range(self.passes):
+            for variable in self.variables:
+                if len(variable.values) == number:
+                    variable.values.append(variable.another())
+                walk.constants[variable.name] = variable.values[number]
+            place.passes, walk.constants[self.index] = (*around, number), number
+            self.body.run(walk)
+        place.passes = around
+
+    def action(self) -> str:
+        body = self.body.braced()
+        columns = {variable.name: variable.values for variable in self.variables}
+        if re.search(rf"\b{self.index}\b", body):
+            if not columns:
+                return f"for {self.index} in range({self.passes}) {body}"
+            columns[self.index] = list(range(self.passes))
+        if not columns:
+            return f"repeat {self.passes} {body}"
+        rows = [list(row) if len(row) > 1 else row[0] for row in zip(*columns.values(), strict=True)]
+        return f"for {', '.join(columns)} in {written(rows)} {body}"
+
+
+def signature(name: str, parameters: Sequence[Variable]) -> str:
+    ordered = sorted(parameters, key=lambda parameter: parameter.has_default)
+    defaults = {each.name: each.values[0] for each in ordered if each.has_default}
+    return _call(name, [each.name for each in ordered if not each.has_default], defaults)
+
+
+@dataclass
+class Block:
+    name: str
+    rank: int
+    body: Body
+    parameters: list[Variable]
+    names: Names = field(default_factory=Names)
+
+    def __str__(self) -> str:
+        return f"block {signature(self.name, self.parameters)} {self.body.braced()}"
+
+
+@dataclass
+class Use(Step):
+    """A parameter that `arguments` leaves out takes its first value: as its default, or else written out."""
+
+    block: Block
+    arguments: dict[str, Any]
+
+    def run(self, walk: Walk) -> None:
+        outer = walk.constants
+        walk.constants = {each.name: evaluated(self._given(each), walk) for each in self.block.parameters}
+        with walk.inside(walk.claim(self.label, self.block.name), self.block.names, is_group=False):
+            self.block.body.run(walk)
+        walk.constants = outer
+
+    def _given(self, parameter: Variable) -> Any:
+        return self.arguments.get(parameter.name, parameter.values[0])
+
+    def action(self) -> str:
+        parameters = self.block.parameters
+        named = {
+            each.name: self.arguments[each.name]
+            for each in parameters
+            if each.has_default and each.name in self.arguments
+        }
+        return _call(self.block.name, [self._given(each) for each in parameters if not each.has_default], named)
+
+
+@dataclass
+class Passed(Step):
+    """A layer or a block that came as an argument."""
+
+    name: str
+
+    def run(self, walk: Walk) -> None:
+        step = walk.constants[self.name]
+        step.label = self.label
+        step.run(walk)
+        step.label = None
+
+    def action(self) -> str:
+        return self.name
