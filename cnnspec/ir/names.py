@@ -19,7 +19,8 @@ MODULE_ATTRIBUTES = frozenset(
 )
 
 GENERATED_GLOBALS = frozenset(
-    {"F", "OrderedDict", "Tensor", "ValueError", "bool", "getattr", "int", "list", "nn", "str", "super", "tuple"}
+    {"Any", "F", "OrderedDict", "Tensor", "ValueError", "nn"}
+    | {"bool", "dict", "enumerate", "getattr", "int", "len", "list", "setattr", "str", "super", "tuple"}
 )
 """What a generated module may refer to besides `torch` and `float`, so that no class in it may hide one."""
 

@@ -1,0 +1,106 @@
+"""Each layer's values, above all where PyTorch's own rules differ from the language's."""
+
+from itertools import product
+
+import pytest
+import torch
+
+import cnnspec
+from cnnspec.backends.torch import activations, layer_function, source
+from cnnspec.backends.torch.preamble import library
+from cnnspec.ir.layers import LAYERS
+from tests.torch_backend.support import EVERY_LAYER, assert_same, batch, checked_module, model, varied_weights
+
+
+def test_the_shared_spec_has_every_layer_and_every_library_class():
+    net = cnnspec.loads(EVERY_LAYER)
+    assert {node.kind for node in net.layers} | {"softmax"} == set(LAYERS)
+    assert {name for name in library() if name not in source(net)} == {"add_all", "mul_all"}
+
+
+@pytest.mark.parametrize("size", [0, 1, 3])
+def test_every_layer_matches_numpy(size):
+    net = cnnspec.loads(EVERY_LAYER)
+    weights, x = varied_weights(net), batch(net, size)
+    seen = activations(cnnspec.to_torch(net, weights, dtype=torch.float64).eval(), net, x)
+    expected = cnnspec.to_numpy(net, weights).activations(x.numpy())
+    assert list(seen) == list(net.shapes)
+    for name in seen:
+        assert_same(seen[name], expected[name], 1e-9)
+
+
+def test_each_layer_alone_gives_what_it_gives_in_the_module():
+    net = cnnspec.loads(EVERY_LAYER)
+    weights = varied_weights(net)
+    seen = activations(cnnspec.to_torch(net, weights).eval(), net, batch(net).float())
+    for node in net.layers:
+        inputs = [seen[name].clone() for name in node.inputs]
+        assert_same(layer_function(node, weights)(*inputs), seen[node.name], 1e-6)
+        assert_same(tuple(inputs), tuple(seen[name] for name in node.inputs), 0)
+
+
+@pytest.mark.parametrize("pool", ["maxpool({})", "avgpool({})", "avgpool({}, count_padding=false)"])
+def test_pools_with_any_padding_at_any_size(pool):
+    options = [
+        f"3x2, stride={stride}, padding=[[{before}, {after}], [{before // 2}, {after // 2}]], ceil={ceil}"
+        for stride, before, after, ceil in product((1, 2, 4), range(3), range(3), ("true", "false"))
+    ]
+    steps = "\n".join(f"from(start) p{number}: {pool.format(text)}" for number, text in enumerate(options))
+    text = f"start: identity\n{steps}\noutput({', '.join(f'p{number}' for number in range(len(options)))})"
+    module = checked_module(model(text, "7x6x1"))
+    for shape in ("5x5x1", "6x7x1", "8x8x1"):
+        other = model(text, shape)
+        assert_same(module(batch(other)), cnnspec.to_numpy(other, {})(batch(other).numpy()))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "conv(2, 4x3, stride=2x3, padding=same)",
+        "conv(2, 2, dilation=3, padding=same, groups=2)",
+        "conv(2, 3, padding=[[0, 4], [2, 1]])",
+        "deconv(2, 3, stride=2, padding=[[2, 0], [0, 3]], output_padding=1, groups=2)",
+        "deconv(2, 2, dilation=3, output_padding=2, padding=1)",
+        "filter([[1, 2], [3, 4]], stride=3, padding=same)",
+        "upsample(41x3)",
+        "upsample(3, mode=bilinear) upsample(2, mode=bilinear, align_corners=true)",
+        "pad([[0, 1], [2, 3]]) pad([1, 0], mode=replicate) crop(5x6)",
+        "leaky_relu(-0.5) conv(2, 1) leaky_relu(-0.5) conv(2, 1) elu(-1)",
+        "softmax",
+        "flatten scale(2) normalize(1, 3) layernorm batchnorm channel_shuffle(4) slice(3, 9) groupnorm(2) softmax",
+        "mul { | flatten fc(4) | global_maxpool | identity }",
+        "add { " + "| conv(4, 1) " * 9 + "} mul { " + "| sigmoid " * 8 + "| global_avgpool fc(4) }",
+    ],
+)
+def test_matches_numpy(steps):
+    checked_module(model(steps))
+
+
+def test_constants_are_exact_again_after_each_cast():
+    net = model("normalize(0.1, 0.3) filter(sobel_x, mean=true)")
+    module = cnnspec.to_torch(net).half().double()
+    assert not module.state_dict()
+    assert_same(module(batch(net)), cnnspec.to_numpy(net, {})(batch(net).numpy()), 1e-14)
+
+
+def test_unconnected_weights_never_count_or_learn():
+    net = model("conv(2, 1, connections=[[0], [1]], bias=false)", "1x1x2")
+    module = cnnspec.to_torch(net, {"conv1.weight": torch.tensor([[2, torch.nan], [torch.inf, 3]])})
+    output = module(torch.ones(1, 2, 1, 1))
+    output.sum().backward()
+    assert output.flatten().tolist() == [2, 3]
+    assert module.conv1.weight.grad.flatten().tolist() == [1, 0, 0, 1]
+
+
+@pytest.mark.parametrize("shape", ["4x4x6", "6"])
+@pytest.mark.parametrize(("per", "unit_starts"), [("sample", 1), ("channel", 2), ("element", 4)])
+def test_dropout_drops_whole_units_and_only_in_training(shape, per, unit_starts):
+    net = model(f"dropout(0.5, per={per})", shape)
+    module, x = cnnspec.to_torch(net), torch.ones_like(batch(net, 64))
+    torch.manual_seed(0)
+    dropped = module(x)
+    units = dropped.reshape(*x.shape[:unit_starts], -1)
+    assert dropped.unique().tolist() == [0, 2]
+    assert torch.equal(units.amin(-1), units.amax(-1))
+    assert (units.amin(-2) != units.amax(-2)).any()
+    assert torch.equal(module.eval()(x), x)

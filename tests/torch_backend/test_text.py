@@ -1,0 +1,91 @@
+"""The generated text, and the command that writes it."""
+
+import builtins
+import dis
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import cnnspec
+from cnnspec.backends.torch import source, tree
+from cnnspec.backends.torch.preamble import library
+from cnnspec.ir.names import GENERATED_GLOBALS, MODULE_ATTRIBUTES
+from tests.torch_backend.support import EVERY_LAYER, model
+from tests.torch_backend.test_structure import random_network
+
+ROOT = Path(__file__).parents[2]
+
+
+def public(thing):
+    return {name for name in dir(thing) if not name.startswith("_")}
+
+
+def test_reserved_labels_cover_pytorchs_attributes():
+    assert public(nn.Module()) <= MODULE_ATTRIBUTES
+    assert public(nn.Sequential()) <= MODULE_ATTRIBUTES | tree.SEQUENTIAL_ATTRIBUTES
+    assert public(nn.ModuleDict()) <= MODULE_ATTRIBUTES | tree.DICT_ATTRIBUTES
+
+
+def test_reserved_model_names_cover_what_the_text_refers_to():
+    def loaded(code):
+        for instruction in dis.get_instructions(code):
+            if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+                yield instruction.argval
+            elif hasattr(instruction.argval, "co_code"):
+                yield from loaded(instruction.argval)
+
+    names = {name for text in library().values() for name in loaded(compile(text, "", "exec"))}
+    assert {"Any", "len"} <= names
+    assert names - set(library()) - {"torch", "float", "__name__", "__annotations__"} <= GENERATED_GLOBALS
+    assert not set(library()) & set(dir(builtins))
+
+
+def test_ruff_has_nothing_to_say(tmp_path):
+    nets = [cnnspec.load(path) for path in (ROOT / "specs").glob("*.cnn") if path.stem != "blocks"]
+    nets += [cnnspec.loads(EVERY_LAYER), model(""), *map(random_network, range(20))]
+    for number, net in enumerate(nets):
+        (tmp_path / f"net{number}.py").write_text(source(net), encoding="utf-8")
+    for command in (["check"], ["format", "--diff"]):
+        arguments = [*command, "--no-cache", "--config", ROOT / "pyproject.toml", tmp_path]
+        done = subprocess.run([sys.executable, "-m", "ruff", *arguments], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout
+
+
+def test_compile_writes_a_module_that_needs_only_torch(cli):
+    assert cli("compile", "zoo:lenet5", "--set", "classes=7", "-o", "lenet5.py").exit_code == 0
+    text = Path("lenet5.py").read_text(encoding="utf-8")
+    assert text == cli("compile", "zoo:lenet5", "--set", "classes=7").stdout
+    assert [line for line in text.splitlines() if "import " in line] == ["import torch", "from torch import Tensor, nn"]
+    assert "x = self.conv1(x)  # 28x28x6" in text
+    exec(text, namespace := {})
+    assert namespace["lenet5"]()(torch.zeros(2, 3, 32, 32)).shape == (2, 7)
+
+
+def test_compile_imports_neither_torch_nor_numpy():
+    script = """if True:
+        import sys
+        from cnnspec.cli import main
+        main(["compile", "zoo:xo"], standalone_mode=False)
+        print({"torch", "numpy"} & set(sys.modules))"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "class xo(" in printed
+    assert printed.endswith("set()\n")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-o", "net.txt"], "compile writes .py"),
+        (["-o", "net.py", "--weights", "w.safetensors"], "holds no weights"),
+        (["-o", "net.onnx"], "--weights FILE"),
+        (["-o", "missing/net.py"], "cannot write"),
+    ],
+)
+def test_a_wrong_call_writes_nothing(cli, options, message):
+    result = cli("compile", "zoo:lenet5", *options)
+    assert (result.exit_code, list(Path().iterdir())) == (2, [])
+    assert message in result.stderr
