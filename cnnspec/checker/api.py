@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from cnnspec.checker.context import Run
 from cnnspec.checker.limits import Allowance
-from cnnspec.checker.model import network_of, run_model, within_limits
+from cnnspec.checker.model import network_of, room_to_work, run_model, within_limits
 from cnnspec.checker.modules import Loader
 from cnnspec.checker.overrides import Overrides
 from cnnspec.checker.report import Report
@@ -44,8 +44,14 @@ def check_file(spec: str, overrides: Overrides = _AS_WRITTEN, read: Reader = rea
     return check(source, overrides, read)
 
 
-def check(source: Source | tree.File, overrides: Overrides = _AS_WRITTEN, read: Reader = read_source) -> Report:
-    """Never raises for a wrong spec; a wrong override is a `CallError`. `read` fetches the imports."""
+@room_to_work()
+def check(
+    source: Source | tree.File, overrides: Overrides = _AS_WRITTEN, read: Reader = read_source, offer_input: bool = True
+) -> Report:
+    """Never raises for a wrong spec; a wrong override is a `CallError`. `read` fetches the imports.
+
+    `offer_input` searches for an input that a kernel too large would fit, which takes some twenty more checks.
+    """
     file = parse(source) if isinstance(source, Source) else source
     run = Run(Allowance())
     loader = Loader(run, read)
@@ -60,7 +66,7 @@ def check(source: Source | tree.File, overrides: Overrides = _AS_WRITTEN, read: 
         if network or not run.findings.errors:
             warn_of_unused_names(run, loader.modules[0])
     diagnostics = run.findings.diagnostics
-    if run.cramped_axes:
+    if run.cramped_axes and offer_input:
         diagnostics = _offer_larger_input(file, run, overrides, read)
     return Report(
         file.source.path,
@@ -71,6 +77,7 @@ def check(source: Source | tree.File, overrides: Overrides = _AS_WRITTEN, read: 
         tuple(run.graph.nodes),
         tuple(run.trace),
         tuple(loader.modules),
+        run.input,
     )
 
 

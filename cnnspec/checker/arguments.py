@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from functools import cache
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
@@ -46,7 +47,7 @@ def match_arguments(
 ) -> list[str] | None:
     """The name that each argument fills, as in Python; or None, once each thing wrong is reported."""
     names: list[str] = []
-    mistakes = list(_match(signature, arguments, names))
+    mistakes = list(islice(_match(signature, arguments, names), 20))
     if not mistakes and (missing := [name for name in signature.required if name not in names]):
         from cnnspec.checker.advice import missing_arguments
 

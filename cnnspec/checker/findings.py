@@ -49,7 +49,7 @@ class Findings:
             self.add(mistake.at(span))
 
     def warning(self, mistake: Mistake, span: Span, use: Use | None = None) -> None:
-        if (mistake.code, span) not in self._seen:
+        if (mistake.code, span) not in self._seen and len(self.diagnostics) < _MOST_ERRORS:
             self.add(replace(mistake.at(span), severity="warning", calls=frames(use)))
 
 

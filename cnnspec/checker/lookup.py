@@ -23,7 +23,7 @@ def look_up(name: tree.Name, context: Context, wants_output: bool = False) -> Va
     if value is None and "." in name.text:
         owner, _, last = name.text.rpartition(".")
         target = _plain(owner, context, wants_output=True)
-        if target is not None and (last.lower() in ATTRIBUTES or not _holds_steps(owner, context)):
+        if target is not None and (last.lower() in ATTRIBUTES or not _may_hold_steps(owner, context)):
             return attribute(target, last, context)
     if value is not None:
         return value
@@ -32,8 +32,10 @@ def look_up(name: tree.Name, context: Context, wants_output: bool = False) -> Va
     raise _unknown(name, context)
 
 
-def _holds_steps(path: str, context: Context) -> bool:
-    return bool(context.names and any(known.startswith(f"{path}.") for known in context.names.known_paths()))
+def _may_hold_steps(path: str, context: Context) -> bool:
+    if context.names is None or context.names.find(path) is None:
+        return False
+    return context.names.incomplete or any(known.startswith(f"{path}.") for known in context.names.known_paths())
 
 
 def _plain(text: str, context: Context, wants_output: bool) -> Value | None:

@@ -1,5 +1,6 @@
 """One pass of the checker over a file: its imports, its model, and the network that comes of it."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,19 +22,30 @@ _FRAMES = 100_000  # enough for 100 levels of blocks, each with 100 levels of br
 
 
 @contextmanager
-def within_limits(run: Run) -> Iterator[None]:
-    """Gives the stack that the language's limits allow, and reports a spec that passes one."""
-    frames = sys.getrecursionlimit()
+def room_to_work() -> Iterator[None]:
+    """Gives the stack that the language's limits allow, and rests the collector: all that a check makes is kept."""
+    frames, was_collecting = sys.getrecursionlimit(), gc.isenabled()
     sys.setrecursionlimit(max(frames, _FRAMES))
+    gc.disable()
+    try:
+        yield
+    finally:
+        # Where threads overlap, only the one that changed a setting puts it back.
+        if was_collecting:
+            gc.enable()
+        if frames < _FRAMES:
+            sys.setrecursionlimit(frames)
+
+
+@contextmanager
+def within_limits(run: Run) -> Iterator[None]:
+    """Reports the limit that ends a check."""
     try:
         yield
     except Abandon as stop:
         assert stop.mistake.span
         run.findings.diagnostics.append(stop.mistake.at(stop.mistake.span))
         run.findings.errors += 1
-    finally:
-        with suppress(RecursionError):
-            sys.setrecursionlimit(frames)
 
 
 def run_model(file: tree.File, loader: Loader, run: Run, overrides: Overrides) -> None:

@@ -1,7 +1,6 @@
 """Gives each step its path, and finds the step that a path means."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 from cnnspec.checker.values import Output
@@ -25,6 +24,7 @@ class Namespace:
         self.depth: int = outer.depth + 1 if outer else 0
         self.finished: dict[str, Named] = outer.finished if outer else {}
         """Every step of the model that has run, by its full path."""
+        self._labels_by_body: dict[Span, set[str]] = outer._labels_by_body if outer else {}
         self.passes: tuple[int, ...] = ()
         self.this_pass: dict[str, str] = {}
         """What each label in a running loop stands for now: `stage` for `stage.2`."""
@@ -56,12 +56,15 @@ class Namespace:
         stem = f"{kind}_" if kind[-1].isdigit() else kind
         while True:
             count = self._counts[stem] = self._counts.get(stem, 0) + 1
-            if (name := f"{stem}{count}") not in self._labelled and name not in MODULE_ATTRIBUTES:
+            if (name := f"{stem}{count}") not in self._labelled() and name not in MODULE_ATTRIBUTES:
                 return name
 
-    @cached_property
     def _labelled(self) -> set[str]:
-        return {step.label.text.partition(".")[0] for step in steps_in_scope(self._body) if step.label}
+        """The names that labels take anywhere in this scope, found once for all uses of a block."""
+        if (span := self._body.span) not in self._labels_by_body:
+            labels = (step.label.text for step in steps_in_scope(self._body) if step.label)
+            self._labels_by_body[span] = {label.partition(".")[0] for label in labels}
+        return self._labels_by_body[span]
 
     def _clash(self, name: str, span: Span) -> Mistake | None:
         if name in self._claimed:

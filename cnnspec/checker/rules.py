@@ -15,7 +15,6 @@ from cnnspec.ir.layers import LAYERS, Merge
 from cnnspec.ir.names import model_name_problem, path_problem, word_problem
 from cnnspec.syntax import tree
 
-_LONGEST_NAME = 200
 _NOT_FLOW = (tree.Let, tree.Budget, tree.Assert)
 
 
@@ -53,8 +52,6 @@ class Rules:
         words = {word.lower() for word in name.text.split(".")} - ({"block", "model"} if role == "a step" else set())
         if keywords := words & tree.KEYWORDS:
             problem = f"`{min(keywords)}` is a keyword"
-        elif len(name.text) > _LONGEST_NAME:
-            problem = f"it has over {_LONGEST_NAME} characters"
         elif role != "a step" and not name.text.isidentifier():
             problem = "only a label may be more than one plain word"
         if problem:

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import cached_property
+from importlib import import_module
 from math import prod
 from typing import Annotated, Literal, Self, TypeAlias
 
@@ -181,3 +182,9 @@ class Network(Frozen):
 
     def __repr__(self) -> str:
         return f"<Network {self.name}: {len(self.layers):,} layers, {self.params:,} params, {self.macs:,} MACs>"
+
+    __str__ = __repr__
+
+    def _repr_mimebundle_(self, **_: object) -> object:
+        """Jupyter shows the diagram and the table. Imported by name, since views build on this module."""
+        return import_module("cnnspec.views.notebook").mimebundle(self)

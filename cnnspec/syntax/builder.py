@@ -5,6 +5,7 @@ from typing import Any
 
 from cnnspec.diagnostics import Diagnostic, Fix, Mistake, Source, Span
 from cnnspec.syntax import tree
+from cnnspec.syntax.limits import LONGEST_NAME
 from cnnspec.syntax.numbers import read_number
 
 Parts = list[Any]
@@ -26,7 +27,14 @@ class Builder:
         return Span(self.source, start, end)
 
     def _name(self, token: Any) -> tree.Name:
-        return tree.Name(Span(self.source, token.start_pos, token.end_pos), token.value)
+        return self._named(token.value, token.start_pos)
+
+    def _named(self, text: str, start: int) -> tree.Name:
+        span = Span(self.source, start, start + len(text))
+        if len(text) > LONGEST_NAME:
+            self._invalid(span, Mistake("bad-name", f"this name has over {LONGEST_NAME} characters", "shorten it"))
+            return tree.Name(span, text[:LONGEST_NAME].rstrip("."))
+        return tree.Name(span, text)
 
     def _invalid(self, span: Span, mistake: Mistake) -> tree.Invalid:
         self.diagnostics.append(mistake.at(span))
@@ -55,8 +63,7 @@ class Builder:
         token, action, expected = parts
         if token is None:
             return tree.Step(action.span if expected is None else self._span(action, expected), None, action, expected)
-        text = token[:-1].rstrip()
-        label = tree.Name(Span(self.source, token.start_pos, token.start_pos + len(text)), text)
+        label = self._named(token[:-1].rstrip(), token.start_pos)
         return tree.Step(self._span(token, expected or action), label, action, expected)
 
     def call(self, parts: Parts) -> tree.Call:
@@ -153,7 +160,7 @@ class Builder:
         """A broken `let` still defines its name, so that its uses are no further errors."""
         span = self._span(parts[0])
         if let := re.compile(r"(?i)let\s+([^\W\d]\w*)").match(self.source.text, span.start):
-            name = tree.Name(Span(self.source, *let.span(1)), let[1])
+            name = self._named(let[1], let.start(1))
             return tree.Let(span.to(name.span), name, tree.Invalid(span))
         return tree.Invalid(span)
 

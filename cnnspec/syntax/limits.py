@@ -4,6 +4,7 @@ from cnnspec.diagnostics import Mistake
 
 MOST_BYTES = 1 << 20
 MOST_DEPTH = 100
+LONGEST_NAME = 500
 MOST_DIGITS = 30
 LARGEST = 10**MOST_DIGITS
 

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from cnnspec.diagnostics import Fix, Mistake, Span
+from cnnspec.diagnostics import Fix, Mistake, Source, Span
 from cnnspec.syntax import tree
 from cnnspec.syntax.limits import LARGEST, MOST_DIGITS, number_too_large
 
@@ -37,6 +37,14 @@ def read_number(span: Span) -> tree.Expression:
         raise number_too_large()
     value = exact(Fraction(digits.replace("_", "")) * Fraction(10) ** int(exponent or 0) * scale)
     return tree.Constant(span, tree.Bytes(value) if suffix in BYTE_SUFFIXES else value)
+
+
+def number_in(text: str) -> int | Fraction | tree.Bytes | None:
+    """A number typed outside a spec, as on the command line; None if the text is something else."""
+    if not re.fullmatch(rf"{_NUMBER}[A-Za-z]*", text):
+        return None
+    number = read_number(Span(Source("", text), 0, len(text)))
+    return number.value if isinstance(number, tree.Constant) and not isinstance(number.value, str) else None
 
 
 def exact(number: int | Fraction) -> int | Fraction:

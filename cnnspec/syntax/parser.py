@@ -1,5 +1,6 @@
 """Text to a tree, with every syntax error that can be told apart from the first."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cache
@@ -9,7 +10,7 @@ from typing import Any
 
 from lark import Lark, Token, UnexpectedInput
 
-from cnnspec.diagnostics import Diagnostic, Source, Span
+from cnnspec.diagnostics import Diagnostic, Mistake, Source, Span
 from cnnspec.files import shipped
 from cnnspec.syntax import tree
 from cnnspec.syntax.builder import Builder, Parts
@@ -51,6 +52,8 @@ def parse(source: Source) -> tree.File:
     if len(text) > MOST_BYTES or len(text.encode(errors="replace")) > MOST_BYTES:
         return _unread(source, [file_too_large().at(Span(source, 0, 0))])
     text = text.replace("\0", "\x01")  # a NUL of the author's must not pass for a hole
+    if deep := _brackets_too_deep(source):
+        return _unread(source, [deep])
     errors: list[Diagnostic] = []
     for _ in range(1 + min(20, _REPARSE_ALLOWANCE // (len(text) + 1))):
         builder = Builder(source)
@@ -78,6 +81,20 @@ def _unread(source: Source, errors: list[Diagnostic]) -> tree.File:
     return tree.File(source, (), tuple(errors), whole=False)
 
 
+def _brackets_too_deep(source: Source) -> Diagnostic | None:
+    """Refuses in one quick scan what would take seconds to parse."""
+    depth = 0
+    for match in re.finditer(rf"([(\[{{])|([)\]}}])|{tree.COMMENT_OR_STRING}", source.text):
+        depth += bool(match[1]) - bool(match[2])
+        if depth > MOST_DEPTH + 1:
+            return _nesting_mistake().at(Span(source, *match.span()))
+    return None
+
+
+def _nesting_mistake() -> Mistake:
+    return too_deep("nesting or a chain of operators goes", "name the parts with `let`, or use a block")
+
+
 def _too_deep(items: tuple[tree.Node, ...]) -> Diagnostic | None:
     pending = [(item, 0) for item in items]
     while pending:
@@ -85,8 +102,7 @@ def _too_deep(items: tuple[tree.Node, ...]) -> Diagnostic | None:
         if node.span.end - node.span.start + depth <= MOST_DEPTH:  # each level takes a character or more
             continue
         if depth > MOST_DEPTH:
-            mistake = too_deep("nesting or a chain of operators goes", "name the parts with `let`, or use a block")
-            return mistake.at(node.span)
+            return _nesting_mistake().at(node.span)
         if isinstance(node, (*_NESTING, tree.Attribute, tree.Argument)):
             depth += 1
         pending += [(child, depth) for child in tree.children(node)]

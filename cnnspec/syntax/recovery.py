@@ -7,7 +7,7 @@ from typing import Any
 from lark import UnexpectedInput, UnexpectedToken
 
 from cnnspec.diagnostics import Diagnostic, Fix, Mistake, Source, Span
-from cnnspec.syntax.tree import KEYWORDS
+from cnnspec.syntax.tree import COMMENT_OR_STRING, KEYWORDS
 
 _HEADS = "model|block|repeat|for|if|else|def|class"
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -49,7 +49,7 @@ _HABITS = (
 def recover(source: Source, text: str, error: UnexpectedInput) -> tuple[Diagnostic, str | None]:
     """The diagnostic, and `text` with a hole for the broken lines, or None if what follows cannot be trusted."""
     span = _place(source, error)
-    code = re.sub(r"#[^\n]*|\"[^\"\n]*\"|'[^'\n]*'", lambda match: " " * len(match[0]), text)
+    code = re.sub(COMMENT_OR_STRING, lambda match: " " * len(match[0]), text)
     pairs = _pair_brackets(code)
     around = [(start, end) for start, end in pairs.items() if start < span.start and (end or len(text)) >= span.start]
     unclosed = [start for start, end in around if end is None and code[start] != "{"]

@@ -10,6 +10,7 @@ KEYWORDS = frozenset(
     {"import", "let", "block", "model", "input", "output", "from", "repeat", "for", "in", "if", "then", "else"}
     | {"budget", "assert", "and", "or", "not", "true", "false"}
 )
+COMMENT_OR_STRING = r"#[^\n]*|\"[^\"\n]*\"|'[^'\n]*'"
 
 
 class Bytes(NamedTuple):

@@ -44,6 +44,7 @@ def test_independent_errors_come_together(steps, expected):
         ("for n in range(5) { conv(-n, 1) }", "bad-option"),
         ("let c = (1 +\n conv(c, 1)", "syntax"),
         ("let act = leaky_relu(0.1\n act", "syntax"),
+        ("conv(0, 1) g: { if in.height > 1 { a: relu } } from(g.a)", "bad-option"),
         ("a: conv(8 3)\n add(in, a)", "syntax"),
         ("conv(8,\n 3 3,\n padding=1)\n relu", "syntax"),
         ("maxpool(0)", "bad-option"),
