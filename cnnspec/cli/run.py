@@ -78,7 +78,7 @@ def command(
     with saving(output, names, samples.count) if output else nullcontext() as save, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # About metadata and sizes that do not change the result.
         backend = backend or choose_backend(net, samples.count, device, float64=samples.dtype.itemsize == 8)
-        engine = start_engine(net, given_weights(whole, weights), backend, device)
+        engine = start_engine(net, given_weights(whole if weights else net, weights), backend, device)
         batch_size = min(batch_size or engine.batch_size, samples.count)
         refuse_if_too_large(net, batch_size, samples.dtype.itemsize)
         with progress(f"running on {engine.backend}, {engine.device}", samples.count) as advance:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cnnspec.data.checkpoint import PathLike, read_class_names
 from cnnspec.diagnostics import CallError
 from cnnspec.diagnostics.wording import counted
-from cnnspec.ir import Network
+from cnnspec.ir import Network, Node
 from cnnspec.ir.layers import Activation, Dropout, Flatten, Identity, Layer, LogSoftmax, Reshape, Sigmoid, Softmax
 from cnnspec.ir.shapes import plane, show
 
@@ -50,7 +50,7 @@ class Classifier:
 
 def as_classifier(net: Network, labels: PathLike | None = None, weights: PathLike | None = None) -> Classifier | None:
     """None unless the first output is a vector of scores. Names come from the `labels` file, or else the weights'."""
-    shape, last = net.output_shapes[0], _last_layer(net)
+    shape, last = net.output_shapes[0], node.layer if (node := last_node(net)) else net.input
     scores = plane(shape) == (1, 1) and (shape[-1] > 1 or isinstance(last, Sigmoid))
     if labels is not None:
         names = read_labels(labels)
@@ -66,12 +66,12 @@ def as_classifier(net: Network, labels: PathLike | None = None, weights: PathLik
     return Classifier(last, None) if scores and not features else None
 
 
-def _last_layer(net: Network) -> Layer:
+def last_node(net: Network) -> Node | None:
     """The last one that changes the first output's values."""
     node = net.nodes.get(net.outputs[0])
     while node and isinstance(node.layer, Flatten | Reshape | Identity | Dropout):
         node = net.nodes.get(node.inputs[0])
-    return node.layer if node else net.input
+    return node
 
 
 def read_labels(path: PathLike) -> list[str]:

@@ -87,15 +87,13 @@ def normalise(pixels: NDArray[Any], spec: Input) -> NDArray[np.float32]:
 def read_pixels(path: str | os.PathLike[str], spec: Input) -> NDArray[Any]:
     """(C, H, W) at the input's size: uint8, or float32 from 0 to 1 for a file with more than 8 bits of grey."""
     check_takes_images(spec)
-    height, width, channels = spec.shape
     try:
         with Image.open(path, formats=list(FORMATS)) as image:
             stored = image.size
-            image.draft(None, (max(_SMALLEST_DRAFT, 3 * height, 3 * width),) * 2)
+            image.draft(None, (max(_SMALLEST_DRAFT, 3 * max(spec.shape[:2])),) * 2)
             decoded = image.size
             ImageOps.exif_transpose(image, in_place=True)
-            box = _centre(stored if image.size == decoded else stored[::-1], (width, height), image.size)
-            pixels = np.atleast_3d(_plain(image, channels).resize((width, height), Image.Resampling.BILINEAR, box))
+            return fit_pixels(image, spec, full_size=stored if image.size == decoded else stored[::-1])
     except UnidentifiedImageError as error:
         raise CallError(f"cannot read {path}: it is not a whole {listed(FORMATS, 'or')} image") from error
     except Image.DecompressionBombError as error:
@@ -105,6 +103,13 @@ def read_pixels(path: str | os.PathLike[str], spec: Input) -> NDArray[Any]:
         raise
     except Exception as error:  # Pillow's decoders raise many types for a damaged file.
         raise CallError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def fit_pixels(image: Image.Image, spec: Input, full_size: Shape | None = None) -> NDArray[Any]:
+    """`read_pixels` for an image in memory. `full_size` is its width and height if it was decoded smaller."""
+    height, width, channels = spec.shape
+    box = _centre(full_size or image.size, (width, height), image.size)
+    pixels = np.atleast_3d(_plain(image, channels).resize((width, height), Image.Resampling.BILINEAR, box))
     return np.broadcast_to(pixels, spec.shape).transpose(2, 0, 1).copy()
 
 

@@ -59,11 +59,10 @@ def connected(weight: Array, connections: tuple[tuple[int, ...], ...] | None) ->
     return kept
 
 
-def fixed_filter(x: Array, layer: Filter, rows: Window, cols: Window) -> Array:
-    kernels, channels = np.array(layer.matrices, x.dtype)[:, None], x.shape[1]
-    if layer.per_channel:
-        return conv(x, np.tile(kernels, (channels, 1, 1, 1)), rows, cols, groups=channels)
-    return conv(x.sum(1, keepdims=True), kernels, rows, cols)
+def fixed_kernels(layer: Filter, channels: int) -> tuple[Array, int]:
+    """The weight and the groups of the `conv` that a `filter` is."""
+    kernels = np.array(layer.matrices)[:, None]
+    return (np.tile(kernels, (channels, 1, 1, 1)), channels) if layer.per_channel else (kernels.repeat(channels, 1), 1)
 
 
 def deconv(x: Array, weight: Array, rows: Window, cols: Window, groups: int, extra: tuple[int, int]) -> Array:
@@ -72,18 +71,28 @@ def deconv(x: Array, weight: Array, rows: Window, cols: Window, groups: int, ext
     Tap (i, j) carries input position (h, w) to (h*stride + i*dilation, w*stride + j*dilation). Padding is cropped off.
     """
     samples, channels, height, width = x.shape
-    filters = weight.shape[1] * groups
+    per_group = weight.shape[1]
     bottom = rows.pad[0] + rows.spread(height) + extra[0]
     right = cols.pad[0] + cols.spread(width) + extra[1]
-    canvas = np.zeros((samples, bottom + rows.pad[1], right + cols.pad[1], groups, filters // groups), x.dtype)
     pixels = grouped(x, groups).transpose(1, 0, 3, 4, 2).reshape(groups, -1, channels // groups)
-    for i, j in product(range(rows.kernel), range(cols.kernel)):
-        tap = weight[:, :, i, j].reshape(groups, channels // groups, -1)
-        painted = (pixels @ tap).transpose(1, 0, 2).reshape(samples, height, width, *canvas.shape[3:])
-        canvas[:, i * rows.dilation :: rows.stride, j * cols.dilation :: cols.stride][:, :height, :width] += painted
-    return canvas.reshape(*canvas.shape[:3], filters).transpose(0, 3, 1, 2)[
-        ..., rows.pad[0] : bottom, cols.pad[0] : right
-    ]
+    for i in range(rows.kernel):
+        painted = _painted(pixels, weight[:, :, i]).reshape(groups, samples, height, width, cols.kernel, per_group)
+        if i == 0:  # Laid out in memory like what is added to it.
+            size = (groups, samples, bottom + rows.pad[1], right + cols.pad[1], per_group)
+            canvas = np.zeros_like(painted[..., 0, :], shape=size)
+        for j in range(cols.kernel):
+            reached = canvas[:, :, i * rows.dilation :: rows.stride, j * cols.dilation :: cols.stride]
+            reached[:, :, :height, :width] += painted[..., j, :]
+    kept = canvas[:, :, rows.pad[0] : bottom, cols.pad[0] : right].transpose(1, 0, 4, 2, 3)
+    return kept.reshape(samples, groups * per_group, *kept.shape[3:])
+
+
+def _painted(pixels: Array, kernel_row: Array) -> Array:
+    """(G, positions, C/G) and (C, F/G, kw) -> (G, positions, kw*F/G)."""
+    groups, _, channels = pixels.shape
+    taps = kernel_row.transpose(0, 2, 1).reshape(groups, channels, -1)
+    # The same product either way. With few filters, the positions make the longer runs in memory.
+    return np.asarray((taps.mT @ pixels.mT).mT if kernel_row.shape[1] < 8 else pixels @ taps)
 
 
 def flatten(x: Array) -> Array:

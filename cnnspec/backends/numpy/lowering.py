@@ -27,7 +27,8 @@ def apply_layer(node: Node, weights: Mapping[str, Array], *inputs: Array) -> Arr
             rows, cols = facts.windows
             y = add_bias(convolution.deconv(x, state["weight"], rows, cols, layer.groups, layer.output_padding), state)
         case layers.Filter():
-            y = convolution.fixed_filter(x, layer, *facts.windows)
+            (rows, cols), (weight, groups) = facts.windows, convolution.fixed_kernels(layer, x.shape[1])
+            y = convolution.conv(x, weight.astype(x.dtype), rows, cols, groups)
         case layers.Fc():
             y = add_bias(convolution.flatten(x) @ state["weight"].T, state)
 

@@ -1,6 +1,6 @@
 """Running a whole network, layer by layer."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import prod
 from typing import Any
 
@@ -14,6 +14,7 @@ from cnnspec.data.arrays import check_batch
 from cnnspec.data.memory import refuse_bytes, refuse_if_too_large
 from cnnspec.data.weights import Weights, WeightsLike, load_weights
 from cnnspec.diagnostics import CallError
+from cnnspec.diagnostics.wording import listed
 from cnnspec.ir import INPUT, Network
 
 LIVE_BYTES = 16 * 2**20
@@ -30,15 +31,15 @@ class NumpyModel:
         self.weights = {key: packed(weights[key], KERNEL_ORDER) for key in net.state_shapes}
 
     def __call__(self, x: ArrayLike) -> Any:
-        results = self._collect(x, set(self.net.outputs))
+        results = self.activations(x, self.net.outputs)
         outputs = tuple(results[name] for name in self.net.outputs)
         return outputs if len(outputs) > 1 else outputs[0]
 
-    def activations(self, x: ArrayLike) -> dict[str, Array]:
-        """The input and every layer's output, by name."""
-        return self._collect(x, self.net.shapes)
-
-    def _collect(self, x: ArrayLike, names: Collection[str]) -> dict[str, Array]:
+    def activations(self, x: ArrayLike, names: Iterable[str] | None = None) -> dict[str, Array]:
+        """The input and every layer's output by name, or only those in `names`."""
+        names = set(self.net.shapes if names is None else names)
+        if unknown := names - self.net.shapes.keys():
+            raise CallError(f"{self.net.name} has no layer {listed(sorted(unknown), 'or')}")
         batch = self._checked(x)
         numbers = len(batch) * sum(prod(self.net.shapes[name]) for name in names)
         refuse_bytes(numbers * batch.itemsize, f"the result for {len(batch):,} samples")
