@@ -1,0 +1,190 @@
+"""Holds a network against someone else's model of it: a PyTorch module, a function, or an ONNX file."""
+
+import copy
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from cnnspec.backends.numpy import apply_layer
+from cnnspec.backends.numpy.views import Array
+from cnnspec.backends.torch import true_float32
+from cnnspec.diagnostics import CallError
+from cnnspec.ir import Network, Node
+from cnnspec.verify.callables import load_callable, users_code
+from cnnspec.verify.comparison import as_arrays, compare
+from cnnspec.verify.lively import run_layers
+from cnnspec.verify.pairing import Misfit, give_weights, has_same_names
+from cnnspec.verify.trial import FLOAT32_TOLERANCE, Result, Trial
+
+_SAMPLED = 4096
+_Glimpse = tuple[tuple[int, ...], Array]
+
+
+class Rival:
+    """The other model. Its layers need not have the spec's names: their outputs are recognised by value."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def run(self, x: Array) -> Any:
+        raise NotImplementedError
+
+    def glimpses(self, x: Array) -> list[_Glimpse]:
+        """Of everything that it computes on the way, as far as that can be watched."""
+        raise NotImplementedError
+
+    def check(self, trial: Trial) -> Result:
+        outputs = as_arrays(self.run(trial.x))
+        if len(outputs) == len(trial.reference):  # Nx1x1xC and NxC are the same answer.
+            pairs = zip(outputs, trial.reference, strict=True)
+            outputs = [got.reshape(want.shape) if _squeezed(got) == _squeezed(want) else got for got, want in pairs]
+        result = trial.judge(outputs)
+        if result.ok or result.layer is None:
+            return result
+        return self._at_first_layer(trial, result)
+
+    def _at_first_layer(self, trial: Trial, result: Result) -> Result:
+        """A layer that the rival fused with the next has no twin there, so it counts as right if a later one is."""
+        theirs: dict[tuple[int, ...], list[Array]] = {}
+        for shape, values in self.glimpses(trial.x[:1]):
+            theirs.setdefault(shape, []).append(values)
+        errors: dict[str, float] = {}
+
+        def measured(node: Node, *inputs: Array) -> Array:
+            y = apply_layer(node, trial.weights, *inputs)
+            shape, values = _glimpse(y)
+            errors[node.name] = min((compare(twin, values).error for twin in theirs.get(shape, ())), default=math.inf)
+            return y
+
+        net = trial.up_to(str(result.layer)).net
+        run_layers(net, trial.x[:1].astype(np.float64), measured)
+        right = {name for name, error in errors.items() if error <= FLOAT32_TOLERANCE / 4}
+        for node in reversed(net.layers):
+            right.update(node.inputs if node.name in right else ())
+        first = next((node for node in net.layers if node.name not in right), None)
+        if not theirs or first is None:
+            return replace(result, layer=None, detail=f"in {result.layer}, {result.detail}")
+        nearest = errors[first.name]
+        found = (
+            "nothing there has its shape" if nearest == math.inf else f"the nearest thing there is off by {nearest:.1e}"
+        )
+        return replace(result, layer=first.name, detail=f"{found}; in the output, {result.detail}")
+
+
+class _Function(Rival):
+    """Takes a float32 tensor."""
+
+    def __init__(self, name: str, function: Callable[[Tensor], Any]) -> None:
+        super().__init__(name)
+        self.function, self.device = function, torch.device("cpu")
+
+    def run(self, x: Array) -> Any:
+        with users_code(f"running {self.name} on a tensor of shape {list(x.shape)}"), torch.no_grad(), true_float32():
+            result = self.function(torch.tensor(x, device=self.device))
+            outputs = as_arrays(list(result.values()) if isinstance(result, Mapping) else result)
+        if any(y.dtype.kind not in "fiu" for y in outputs):
+            raise CallError(f"{self.name} must return tensors or arrays, not a {type(result).__name__} like this one")
+        return outputs
+
+    def glimpses(self, x: Array) -> list[_Glimpse]:
+        with _Watching() as watching:
+            self.run(x)
+        return watching.glimpses
+
+
+class _Module(_Function):
+    def __init__(self, name: str, module: nn.Module, keeps_own_weights: bool) -> None:
+        super().__init__(name + ", with its own weights" * keeps_own_weights, module)
+        self._module, self._keeps_own_weights = module, keeps_own_weights
+
+    def check(self, trial: Trial) -> Result:
+        self.device = trial.device
+        self._module.eval().to(trial.device, torch.float32)
+        if not self._keeps_own_weights:
+            try:
+                give_weights(self._module, trial.net, trial.weights, lambda: self.run(trial.x[:1]))
+            except Misfit as misfit:
+                return Result(math.inf, FLOAT32_TOLERANCE, misfit.detail, misfit.layer)
+        return super().check(trial)
+
+
+class _Onnx(Rival):
+    def __init__(self, path: str) -> None:
+        from cnnspec.backends.onnx import run_onnx
+
+        super().__init__(path)
+        self._model = run_onnx(path)
+
+    def run(self, x: Array) -> Any:
+        return self._model(x)
+
+    def glimpses(self, x: Array) -> list[_Glimpse]:
+        import onnx
+
+        from cnnspec.backends.onnx import run_onnx
+
+        model = onnx.shape_inference.infer_shapes(onnx.load(self.name))
+        graph, given = model.graph, model.graph.input[0].type.tensor_type
+        batch = given.shape.dim[0].dim_value if given.shape.dim else 0
+        inner = [value for value in graph.value_info if value.type.tensor_type.elem_type == given.elem_type]
+        graph.output.extend(inner)
+        everything = as_arrays(run_onnx(model)(np.repeat(x, batch or 1, axis=0)))
+        return [_glimpse(y[:1]) for y in everything if y.ndim and y.size]
+
+
+def rival_of(against: object, net: Network, has_weights: bool) -> Rival:
+    if isinstance(against, str | os.PathLike):
+        name = os.fspath(against)
+        if name.lower().endswith(".onnx") or (Path(name).is_file() and not name.endswith(".py")):
+            rival = _Onnx(name)
+            _need_weights(net, has_weights, name)
+            return rival
+        model = load_callable(name)
+    elif callable(against):
+        name = getattr(against, "__name__", type(against).__name__)
+        model = copy.deepcopy(against) if isinstance(against, nn.Module) else against
+    else:
+        raise CallError(f"`against` takes a module, a function or a path, not a {type(against).__name__}")
+    if isinstance(model, nn.Module):
+        return _Module(name, model, keeps_own_weights=has_weights and not has_same_names(model, net))
+    _need_weights(net, has_weights, name)
+    return _Function(name, model)
+
+
+def _need_weights(net: Network, has_weights: bool, name: str) -> None:
+    if net.state_shapes and not has_weights:
+        raise CallError(f"{name} has weights of its own, so {net.name} needs the same ones: give them with --weights")
+
+
+class _Watching(TorchFunctionMode):
+    """Sees functional calls and arithmetic too, which a module's hooks would miss."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.glimpses: list[_Glimpse] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Iterable[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and result.is_floating_point() and result.numel() and func is not torch.tensor:
+            self.glimpses.append(_glimpse(result.float().numpy(force=True)))
+        return result
+
+
+def _squeezed(y: Array) -> tuple[int, ...]:
+    return y.squeeze().shape
+
+
+def _glimpse(y: Array) -> _Glimpse:
+    """A shape, and the values at some places that depend only on the shape."""
+    places = np.random.default_rng(0).integers(y.size, size=_SAMPLED) if y.size > _SAMPLED else np.arange(y.size)
+    return _squeezed(y), y.flat[places]

@@ -1,0 +1,107 @@
+"""Random weights and inputs under which a mistake shows.
+
+Fresh weights hide mistakes: a zero bias may be dropped, a batch norm of mean 0 and variance 1 may be skipped, and after
+fifty layers the output hardly depends on the input.
+"""
+
+from collections.abc import Callable
+from math import hypot
+
+import numpy as np
+
+from cnnspec.backends.numpy import apply_layer
+from cnnspec.backends.numpy.views import Array, per_channel
+from cnnspec.data.weights import Weights, refuse_if_too_large
+from cnnspec.ir import INPUT, Network, Node
+from cnnspec.ir.layers import BatchNorm
+from cnnspec.ir.shapes import channels_first
+from cnnspec.verify.comparison import root_mean_square
+
+SPREAD = 2.0
+"""The size of each weighted layer's output: enough to reach the bends of relu6 and hardswish."""
+_MOST_CONSTANT = 3.0
+"""How many times larger than its varying part an output's constant part may grow before the bias takes some away."""
+
+
+def lively_input(net: Network, samples: int = 2, seed: int = 0) -> Array:
+    """A float32 batch of noise. Each sample's channels have their own level and contrast, which survive averaging."""
+    random, shape = np.random.default_rng([seed % 2**64, 1]), channels_first(net.input.shape)
+    each = (samples, shape[0], *(1,) * (len(shape) - 1))
+    x = random.standard_normal((samples, *shape), dtype=np.float32)
+    x *= random.uniform(0.5, 2.5, each)
+    x += random.normal(0, 0.7, each)
+    return x
+
+
+def lively_weights(net: Network, seed: int = 0) -> Weights:
+    """Float32 weights with nothing at its default, scaled layer by layer so that the signal neither dies nor explodes."""
+    samples = 3 if net.macs < 10**10 else 2
+    refuse_if_too_large(net, samples)
+    random = np.random.default_rng([seed % 2**64, 2])
+    weights: Weights = {}
+
+    def tuned(node: Node, *inputs: Array) -> Array:
+        state = _random_state(node, inputs[0], random)
+        weights.update({f"{node.name}.{key}": array for key, array in state.items()})
+        y = apply_layer(node, weights, *inputs)
+        return _rescale(state, y, random) if "weight" in state else y
+
+    run_layers(net, lively_input(net, samples, seed + 1), tuned)
+    return weights
+
+
+def run_layers(net: Network, x: Array, layer: Callable[..., Array]) -> list[Array]:
+    """The outputs, where `layer(node, *inputs)` gives each node's result."""
+    live, outputs = {INPUT: x}, set(net.outputs)
+    with np.errstate(all="ignore"):
+        for node in net.layers:
+            live[node.name] = layer(node, *(live[name] for name in node.inputs))
+            for name in {*node.inputs, node.name} - outputs:
+                if not net.readers[name] or net.readers[name][-1] is node:
+                    del live[name]
+    return [live[name] for name in net.outputs]
+
+
+def _random_state(node: Node, x: Array, random: np.random.Generator) -> Weights:
+    state = {key: np.zeros(shape, np.float32) for key, shape in {**node.facts.weights, **node.facts.buffers}.items()}
+    channels = node.shape[-1]
+    if (weight := state.get("weight")) is not None and weight.ndim > 1:
+        random.random(dtype=np.float32, out=weight)
+        weight -= 0.5
+    elif weight is not None:
+        weight[:] = random.uniform(0.5, 1.5, channels) * random.choice([1, 1, -1], channels)
+    if isinstance(node.layer, BatchNorm):
+        size = _usable(root_mean_square(x))
+        state["running_mean"][:] = random.normal(0, 0.3 * size, channels)
+        if weight is None:
+            state["running_var"][:] = random.uniform(0.15, 0.6, channels) * size**2
+        else:  # Beside a small variance, even an eps of 1e-5 counts.
+            state["running_var"][:] = 10 ** random.uniform(-3, 0.5, channels)
+            weight *= np.sqrt(state["running_var"] + node.layer.eps)
+    return state
+
+
+def _rescale(state: Weights, y: Array, random: np.random.Generator) -> Array:
+    """Scales the weight and sets the bias, which was 0. Gives what `y` then becomes.
+
+    Taking all of the mean away would make the network chaotic, so that rounding errors grew with every layer.
+    """
+    means = y.mean((0, *range(2, y.ndim)), np.float64)
+    constant, varying = root_mean_square(means), root_mean_square(y - per_channel(means, y))
+    kept = 1.0
+    if "bias" in state and constant > _MOST_CONSTANT * varying:
+        kept = max(0.1, _MOST_CONSTANT * varying / constant)
+    gain = SPREAD / _usable(hypot(varying, kept * constant)) * (1 if means.max() > 0 else -1)  # some must pass a relu
+    state["weight"] *= gain
+    y = y * np.float32(gain)
+    if "bias" in state:
+        state["bias"][:] = (kept - 1) * gain * means + random.uniform(0.1, 0.5, len(means)) * random.choice(
+            [1, -1], len(means)
+        )
+        y += per_channel(state["bias"], y)
+    return y
+
+
+def _usable(size: float) -> float:
+    """Where a signal is dead or has overflowed, scaling by its size would only magnify rounding errors."""
+    return size if 1e-4 < size < 1e15 else 1.0
