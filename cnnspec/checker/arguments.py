@@ -151,13 +151,14 @@ def _report_options(
 ) -> None:
     from cnnspec.checker.advice import bad_option
 
-    wrong = {}
+    wrong: dict[int | str, int | str] = {}
     for detail in error.errors():
         if isinstance(mistake := detail.get("ctx", {}).get("error"), Mistake):
             if complete:
                 context.report(mistake, call)
         elif detail["type"] not in ("missing", "default_factory_not_called"):
-            wrong[detail["loc"][0]] = detail["loc"][1] if detail["loc"][0] == "kernels" else 0
+            option, *within = detail["loc"]
+            wrong.setdefault(option, within[0] if option == "kernels" and within else 0)
     for name, index in wrong.items():
         candidates = [argument for option, argument in given if option == name]
         if candidates and not isinstance(value := candidates[int(index)].value, Unknown):

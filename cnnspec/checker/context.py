@@ -11,6 +11,7 @@ from cnnspec.checker.values import UNKNOWN, Output, Tainted, Unknown, Value
 from cnnspec.diagnostics import Mistake, Span
 from cnnspec.ir import Budget, Input, Scope, Shape
 from cnnspec.ir.layers import Layer
+from cnnspec.syntax import tree
 
 if TYPE_CHECKING:
     from cnnspec.checker.modules import Module
@@ -60,6 +61,19 @@ class Context:
 
     def constant(self, name: str) -> Value | Unknown | None:
         return self.constants[name] if name in self.constants else self.module.constants.get(name)
+
+    def define(self, name: tree.Name, value: Value | Unknown) -> bool:
+        if self.constant(name.text) is None:
+            self.constants[name.text] = value
+            return True
+        way_out = "a constant keeps its value up to the closing brace; give this one another name"
+        self.report(Mistake("duplicate-name", f"`{name.text}` is already defined", way_out), name.span)
+        return False
+
+    def forget_all_but(self, count: int) -> None:
+        """Ends the constants that were defined after the first `count`."""
+        while len(self.constants) > count:
+            self.constants.popitem()
 
     def report(self, mistake: Mistake, span: Span) -> None:
         self.run.findings.error(mistake, span, self.use, self.passes)

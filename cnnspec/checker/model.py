@@ -7,12 +7,13 @@ from contextlib import contextmanager, suppress
 from math import prod
 
 from cnnspec.analysis.costs import in_bytes, peak
+from cnnspec.checker.calls import bind_parameters
 from cnnspec.checker.context import Context, Run
 from cnnspec.checker.limits import Abandon
 from cnnspec.checker.modules import Loader, Module
 from cnnspec.checker.naming import Namespace
 from cnnspec.checker.overrides import Overrides
-from cnnspec.checker.steps import Steps, bind_parameters
+from cnnspec.checker.steps import Steps
 from cnnspec.checker.values import Tainted
 from cnnspec.diagnostics import Mistake
 from cnnspec.ir import Network
@@ -63,7 +64,7 @@ def _run(model: tree.Definition, module: Module, run: Run, overrides: Overrides)
         if default is None and name.text not in arguments:
             way_out = f"give it a default, as in {name.text}=10, or pass --set {name.text}=10"
             context.report(Mistake("missing-argument", f"the parameter `{name.text}` has no value", way_out), span)
-    bind_parameters(model, arguments, context, start=None)
+    bind_parameters(model, arguments, context)
     steps = Steps(context, Namespace("", model.body, None, is_group=False))
     steps.limits += overrides.limits(context)
     steps.scope(model.body)

@@ -79,6 +79,7 @@ def test_a_mistake_in_a_block_is_told_once_and_one_in_each_use_each_time():
         ("filter([[1, 2], [3]])", "bad-kernel"),
         ("filter([[1]], sobel_x)", "bad-kernel"),
         ("filter(sobel_x, [1, 2])", "bad-option"),
+        ("filter(3x3)", "bad-option"),
         ("filter(sobel)", "unknown-name"),
         ("filter", "missing-argument"),
         ("maxpool(2, padding=2)", "padding-too-large"),
