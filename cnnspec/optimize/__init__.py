@@ -11,6 +11,7 @@ from cnnspec.data.weights import WeightsLike, load_weights
 from cnnspec.diagnostics import CallError
 from cnnspec.diagnostics.wording import listed
 from cnnspec.ir import Network
+from cnnspec.optimize.isolation import isolated
 from cnnspec.optimize.model import Optimized
 from cnnspec.optimize.plain import Target
 
@@ -21,7 +22,10 @@ PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": t
 
 
 def optimize(
-    net: Network, weights: WeightsLike | None, device: str | torch.device = "cpu", precision: Precision = "float32"
+    net: Network,
+    weights: WeightsLike | None,
+    device: str | torch.device | None = "cpu",
+    precision: Precision = "float32",
 ) -> Optimized:
     """The network as a fast function from an NCHW tensor to a float32 tensor, for inference only.
 
@@ -29,8 +33,8 @@ def optimize(
     """
     if precision not in PRECISIONS:
         raise CallError(f"precision must be {listed(PRECISIONS, 'or')}, not {precision!r}")
-    place = torch.empty(0, device=choose_device(str(device))).device  # with its index, if it is a GPU
-    with torch.inference_mode(False):
+    place = torch.empty(0, device=choose_device(device)).device  # with its index, if it is a GPU
+    with torch.inference_mode(False), isolated(place):
         return Optimized(net, load_weights(net, weights), Target(place, PRECISIONS[precision]))
 
 

@@ -4,37 +4,49 @@ import torch
 from torch import Tensor
 
 from cnnspec.data.weights import Weights
+from cnnspec.ir.shapes import channels_first
 from cnnspec.optimize.folding import folded, groups_of
 from cnnspec.optimize.fusion import Step
+from cnnspec.optimize.graphs import gpu_settings
 from cnnspec.optimize.plain import Library, Target, symmetric_options
 
 
 def available(dtype: torch.dtype) -> bool:
-    """The fused calls are for NVIDIA's GPUs, and PyTorch tests them in float32 and float16 only."""
-    return dtype != torch.bfloat16 and torch.version.hip is None and torch.backends.cudnn.is_acceptable(_probe(dtype))
-
-
-def _probe(dtype: torch.dtype) -> Tensor:
-    return torch.empty(1, dtype=dtype, device="cuda")
+    return torch.version.hip is None and torch.backends.cudnn.is_available() and bool(torch.backends.cudnn.enabled)  # type: ignore[no-untyped-call]
 
 
 def library(step: Step, weights: Weights, target: Target) -> Library | None:
     options = symmetric_options(step.head)
-    # Grouped and dilated convolutions have faster kernels of their own, or no fused one.
-    if not (options and step.activation and step.activation.kind == "relu"):
-        return None
-    if groups_of(step.head) != 1 or options[2] != [1, 1]:
-        return None
+    if not (options and step.activation and step.activation.kind == "relu" and groups_of(step.head) == 1):
+        return None  # PyTorch has depthwise kernels of its own, which the fused call would bypass
     weight, bias = map(target.put, folded(step, weights))
 
     def head(x: Tensor) -> Tensor:
         return torch.conv2d(x, weight, bias, *options)
 
     def fused(x: Tensor, residual: Tensor | None) -> Tensor:
-        x = x.contiguous(memory_format=torch.channels_last)
         if residual is None:
             return torch.cudnn_convolution_relu(x, weight, bias, *options, 1)
-        residual = residual.contiguous(memory_format=torch.channels_last)
         return torch.cudnn_convolution_add_relu(x, weight, residual, 1.0, bias, *options, 1)
 
-    return Library("cuDNN", head, fused)
+    kernels = Library("cuDNN", head, fused)
+    return kernels if _works(kernels, step, target) else None
+
+
+def _works(kernels: Library, step: Step, target: Target) -> bool:
+    """Tries the fused call against the plain ones: which shapes and types it takes depends on the GPU and on cuDNN."""
+    assert kernels.fused
+    random = torch.Generator().manual_seed(0)
+    x = target.put(torch.randn(1, *channels_first(step.input_shape), generator=random, device="cpu"))
+    with gpu_settings():
+        plain = kernels.head(x)
+        residual = plain.flip(1) if step.add else None
+        expected = (plain if residual is None else plain + residual).relu().float()
+        # PyTorch has cuDNN add 0 times the new, unset output. This leaves NaN in the memory that the output will get.
+        torch.full_like(plain, torch.nan)
+        try:
+            result = kernels.fused(x, residual).float()
+        except RuntimeError:
+            return False
+    tolerance = max(1e-5, 4 * torch.finfo(target.dtype).eps)
+    return bool((result - expected).norm() <= tolerance * expected.norm())

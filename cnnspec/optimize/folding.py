@@ -36,7 +36,7 @@ def folded(step: Step, weights: Weights) -> tuple[Tensor, Tensor]:
     bias = weights.get(f"{head.name}.bias", 0.0) * scale + shift
     if step.affines and isinstance(head.layer, layers.Deconv):  # its filters lie along axis 1, group by group
         groups = head.layer.groups
-        weight = (weight.unflatten(0, (groups, -1)) * as_tensor(scale).view(groups, 1, -1, 1, 1)).flatten(0, 1)
+        weight = (weight.view(groups, -1, *weight.shape[1:]) * as_tensor(scale).view(groups, 1, -1, 1, 1)).flatten(0, 1)
     elif step.affines:
         weight = weight * as_tensor(scale).view(-1, *[1] * (weight.ndim - 1))
     return weight, as_tensor(bias)

@@ -21,15 +21,14 @@ def padded_size(images: int) -> int:
 
 
 @contextmanager
-def _settings() -> Iterator[None]:
+def gpu_settings() -> Iterator[None]:
     """No TF32, and cuDNN times its kernels for each new shape."""
-    before = torch.backends.cudnn.benchmark
-    torch.backends.cudnn.benchmark = True
-    try:
-        with true_float32():
+    with _gpu, true_float32():
+        before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+        try:
             yield
-    finally:
-        torch.backends.cudnn.benchmark = before
+        finally:
+            torch.backends.cudnn.benchmark = before
 
 
 class _Graph(NamedTuple):
@@ -45,13 +44,14 @@ class Graphs:
         self._function, self._device = function, device
         self._graphs: dict[int, _Graph] = {}
         self._pool = torch.cuda.graph_pool_handle()  # one graph runs at a time, so they share their memory
+        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
         self._copied_out = torch.cuda.Event()  # type: ignore[no-untyped-call]
 
     def __call__(self, x: Tensor, finite: bool) -> list[Tensor]:
         images = len(x)
         with _gpu, torch.cuda.device(self._device):
             if images > LARGEST_BATCH or not finite or torch.cuda.is_current_stream_capturing():
-                with _settings():
+                with gpu_settings():
                     return self._function(x, finite)
             self._copied_out.wait()  # the last call may still be running, on another stream
             size = padded_size(images)
@@ -66,10 +66,10 @@ class Graphs:
 
     def _capture(self, example: Tensor, size: int) -> _Graph:
         # A tensor made in inference mode could not be written to by a later call outside it.
-        with torch.inference_mode(False), _settings():
+        with torch.inference_mode(False), gpu_settings():
             x = torch.zeros(size, *example.shape[1:], dtype=example.dtype, device=self._device)
             x = x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
-            stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()  # type: ignore[no-untyped-call]
+            stream, graph = self._stream, torch.cuda.CUDAGraph()
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 for _ in range(2):  # choosing kernels and making library handles cannot be captured

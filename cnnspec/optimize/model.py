@@ -1,9 +1,6 @@
 """The callable that `optimize` returns."""
 
 import math
-import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import NoReturn, Self
 
 import numpy as np
@@ -17,20 +14,10 @@ from cnnspec.ir import INPUT, Network
 from cnnspec.ir.shapes import channels_first
 from cnnspec.optimize.fusion import fuse
 from cnnspec.optimize.graphs import Graphs
+from cnnspec.optimize.isolation import autocasting, forked, isolated
 from cnnspec.optimize.plain import Target, TorchStep
 from cnnspec.optimize.planner import plan
 from cnnspec.optimize.report import Plan
-
-_forked = False
-
-
-def _note_fork() -> None:
-    global _forked
-    _forked = True
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
 
 
 class Optimized:
@@ -56,19 +43,25 @@ class Optimized:
         self._run = Graphs(self._forward, self.device) if self.device.type == "cuda" else self._forward
 
     def __call__(self, x: Tensor) -> Tensor | tuple[Tensor, ...]:
-        if (_forked and torch.get_num_threads() > 1) or self._uses_torch:
-            with self._isolated():
-                outputs = self._answer(x)
-        else:
-            outputs = self._answer(x)
+        if torch.compiler.is_compiling():  # it cannot see that a kernel still reads a tensor, and would free it
+            return torch.compiler.disable(self.__call__)(x)  # type: ignore[no-any-return, no-untyped-call]
+        if (self._uses_torch and autocasting(self.device)) or forked():
+            with isolated(self.device):
+                outputs = self._answer(self._checked(x))
+        else:  # the usual case, where a tiny model would notice the cost of a `with`
+            outputs = self._answer(self._checked(x))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def plan(self, batch: int = 1) -> Plan:
         """Which layers run as one step, and with which kernels, for a batch of this size. Print it."""
-        return Plan([choice for task in self._tasks for choice in task.choices(batch, self._finite_weights)])
+        with isolated(self.device):
+            return Plan([choice for task in self._tasks for choice in task.choices(batch, self._finite_weights)])
 
     def __repr__(self) -> str:
         return f"<Optimized {self.net.name}: {str(self.dtype).removeprefix('torch.')} on {self.device}>"
+
+    def __copy__(self) -> Self:
+        return self
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # it never changes, and its kernels hold addresses
@@ -78,25 +71,25 @@ class Optimized:
             "an optimized model is made for this process: pickle the network and weights, and optimize again"
         )
 
-    @contextmanager
-    def _isolated(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            if torch.amp.is_autocast_available(self.device.type) and torch.is_autocast_enabled(self.device.type):
-                stack.enter_context(torch.autocast(self.device.type, enabled=False))
-            if _forked:  # OpenMP would wait for the parent's threads, which did not come along
-                stack.callback(torch.set_num_threads, torch.get_num_threads())
-                torch.set_num_threads(1)
-            yield
-
-    def _answer(self, x: Tensor) -> list[Tensor]:
+    def _checked(self, x: Tensor) -> Tensor:
+        """Generated kernels take a bare address, so nothing but plain floats of the right shape may get past this."""
         if not isinstance(x, Tensor):
             raise CallError(f"an optimized model takes a tensor, not a {type(x).__name__}: use torch.as_tensor(x)")
+        if torch._C._is_tracing():
+            raise CallError("an optimized model cannot be traced: trace or export the module from to_torch")
         if x.shape[1:] != self._sample:
             check_batch(tuple(x.shape), self.net.input)
-        if x.dtype != torch.float32 or x.device != self.device or x.requires_grad:
-            if not x.is_floating_point():
-                raise CallError(f"the input is {x.dtype}, but the model takes floats: scale it as in training")
-            x = x.detach().to(self.device, torch.float32)
+        if x.layout is not torch.strided or type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+            raise CallError("the input must be an ordinary dense tensor, not a sparse, masked or symbolic one")
+        if x.dtype is torch.float32 and x.device == self.device and not (x.requires_grad or x.is_neg()):
+            return x
+        if not x.is_floating_point():
+            raise CallError(f"the input is {x.dtype}, but the model takes floats: scale it as in training")
+        if x.is_meta:
+            raise CallError("the input is on the meta device, so it holds no values")
+        return x.detach().to(self.device, torch.float32).resolve_neg()
+
+    def _answer(self, x: Tensor) -> list[Tensor]:
         if not x.shape[0]:
             return [x.new_empty(0, *channels_first(shape)) for shape in self.net.output_shapes]
         # The norm also overflows for inputs so large that a layer might.

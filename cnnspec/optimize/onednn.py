@@ -34,7 +34,8 @@ def library(step: Step, weights: Weights, target: Target) -> Library | None:
     if isinstance(step.head.layer, layers.Fc):
         return _linear(step, *map(target.put, folded(step, weights)))
     if options := symmetric_options(step.head):
-        return _convolution(step, *map(target.put, folded(step, weights)), *options)
+        weight, bias = map(target.put, folded(step, weights))
+        return _convolution(step, weight, bias, *options)
     return None
 
 
@@ -83,7 +84,8 @@ def _convolution(
         if residual is None:
             result: Tensor = operator.default(x, packed, bias, *options, *activation)
         else:
-            result = operator.binary(x, residual, packed, bias, *options, "add", 1.0, *activation)
+            unary = "relu" if step.activation else None
+            result = operator.binary(x, residual, packed, bias, *options, "add", 1.0, unary, [], None)
         return result
 
     fuses = activation and (not step.add or activation[0] in ("none", "relu"))

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cnnspec.backends.torch import layer_function
 from cnnspec.data.weights import Weights
 from cnnspec.ir import Node, layers
 from cnnspec.optimize.folding import folded
-from cnnspec.optimize.fusion import Step
+from cnnspec.optimize.fusion import Linear, Step
 from cnnspec.optimize.task import Choice
 
 Function: TypeAlias = Callable[..., Tensor]
@@ -46,27 +46,26 @@ def symmetric_options(node: Node) -> tuple[list[int], list[int], list[int]] | No
 
 
 class TorchStep:
-    def __init__(self, step: Step, weights: Weights, target: Target, library: Library | None = None) -> None:
-        def lowered(node: Node | None, values: Weights = weights) -> nn.Module | None:
-            if node is None:
-                return None
-            module = layer_function(node, values).requires_grad_(False).to(target.device, target.dtype)
-            return module.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    def __init__(self, step: Step, weights: Weights, target: Target, library: Library | None) -> None:
+        def lowered(node: Node, values: Weights = weights) -> Function:
+            module = layer_function(node, values).requires_grad_(False)
+            return module.to(target.device, target.dtype).to(memory_format=torch.channels_last).forward
 
-        self.inputs, self.outputs = step.reads, (step.output,)
+        self.inputs: tuple[str, ...] = step.reads
+        self.outputs: tuple[str, ...] = (step.output,)
         self._step, self._name = step, library.name if library else "PyTorch"
-        self._fused = library and library.fused
+        self._fused = library.fused if library else None
         self.needs_finite = self._fused is not None
-        self._flatten, self._add, self._pool, self._activation = map(
-            lowered, (step.flatten, step.add, step.pool, step.activation)
+        self._flatten, self._add, self._pool, self._activation = (
+            lowered(node) if node else None for node in (step.flatten, step.add, step.pool, step.activation)
         )
+        self._affines: list[Function] = []
         if library:
-            head = [library.head]
-        elif step.affines and isinstance(step.head.layer, layers.Conv | layers.Deconv | layers.Fc):
-            head = [lowered(*_with_bias(step, weights))]
+            self._head = library.head
+        elif step.affines and isinstance(step.head.layer, Linear):
+            self._head = lowered(*_with_bias(step, weights))
         else:
-            head = [lowered(node) for node in (step.head, *step.affines)]
-        self._head, *self._affines = filter(None, head)
+            self._head, *self._affines = map(lowered, (step.head, *step.affines))
 
     def __call__(self, inputs: Sequence[Tensor], finite: bool) -> Sequence[Tensor]:
         residual = None
@@ -96,5 +95,5 @@ def _with_bias(step: Step, weights: Weights) -> tuple[Node, Weights]:
     """The head with a bias, if it had none, and its weights once the affine layers are folded in."""
     head, (weight, bias) = step.head, folded(step, weights)
     fields = {name: getattr(head, name) for name in Node.model_fields}
-    node = Node(**fields | {"layer": head.layer.model_copy(update={"bias": True})})
+    node = Node.model_validate(fields | {"layer": head.layer.model_copy(update={"bias": True})})
     return node, {f"{head.name}.weight": weight.numpy(), f"{head.name}.bias": bias.numpy()}

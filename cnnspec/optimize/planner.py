@@ -16,12 +16,14 @@ from cnnspec.optimize.native.segment import Segment, by_weight
 from cnnspec.optimize.plain import Target, TorchStep
 from cnnspec.optimize.task import Task
 
+LIBRARIES = {"cpu": onednn, "cuda": cudnn}
+
 
 def plan(net: Network, steps: list[Step], outputs: tuple[str, ...], weights: Weights, target: Target) -> list[Task]:
     """Generated kernels come first, then the device's library, then PyTorch's own layers."""
     on_cpu = target.device.type == "cpu"
     machine = this_machine() if on_cpu and target.dtype == torch.float32 else None
-    family = {"cpu": onednn, "cuda": cudnn}.get(target.device.type)
+    family = LIBRARIES.get(target.device.type)
     if family and not family.available(target.dtype):
         family = None
     reads = Counter(chain(outputs, *(step.reads for step in steps)))
@@ -36,6 +38,7 @@ def plan(net: Network, steps: list[Step], outputs: tuple[str, ...], weights: Wei
                 tasks.append(Segment(net, part, results, heavy, weights, machine, memory))
         else:
             tasks += [
-                TorchStep(step, weights, target, family and family.library(step, weights, target)) for step in run
+                TorchStep(step, weights, target, family.library(step, weights, target) if family else None)
+                for step in run
             ]
     return tasks

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from torch import Tensor
+from torch import Tensor, cat
 from torch.nn.functional import pad
 
 from cnnspec.ir import Window
@@ -25,6 +25,7 @@ class Convolution:
     filters: int  # of one group
     epilogue: Epilogue
     shrink: int  # 2 if the result is max-pooled over 2x2 squares, else 1
+    outputs_as_one: int = 1  # see `widened`
 
     @property
     def channels(self) -> int:
@@ -51,6 +52,15 @@ class Convolution:
         source = self.source.under(Window(1, pad=self.rows.pad), Window(1, pad=self.cols.pad))
         return replace(self, source=source, rows=replace(self.rows, pad=(0, 0)), cols=replace(self.cols, pad=(0, 0)))
 
+    def widened(self, pixels: int) -> "Convolution":
+        """The same before any pooling, with so many neighbouring outputs as one: few filters then fill a vector."""
+        cols = Window(self.cols.kernel + (pixels - 1) * self.cols.stride, pixels * self.cols.stride, pad=self.cols.pad)
+        return replace(self, cols=cols, filters=pixels * self.filters, shrink=1, outputs_as_one=pixels)
+
+    def widened_weight(self, weight: Tensor, pixels: int) -> Tensor:
+        step = self.cols.stride
+        return cat([pad(weight, (pixel * step, (pixels - 1 - pixel) * step)) for pixel in range(pixels)])
+
     def stacked(self) -> "Convolution":
         """The same without a stride, on a padded input in which each stride's square of pixels has become one pixel.
 
@@ -64,7 +74,8 @@ class Convolution:
     def stacked_weight(self, weight: Tensor) -> Tensor:
         down, across = self.rows.stride, self.cols.stride
         whole = pad(weight, (0, -self.cols.kernel % across, 0, -self.rows.kernel % down))
-        return whole.unflatten(3, (-1, across)).unflatten(2, (-1, down)).permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
+        squares = whole.reshape(*whole.shape[:2], -1, down, whole.shape[3] // across, across)
+        return squares.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
 
     @property
     def stacking_padding(self) -> tuple[tuple[int, int], tuple[int, int]]:

@@ -20,7 +20,7 @@ class Direct:
     height: int  # of a tile, in window positions; under pooling, it holds whole squares
 
     def __str__(self) -> str:
-        return "direct"
+        return "direct" if self.conv.outputs_as_one == 1 else "direct, widened"
 
     def pack(self, weight: Tensor) -> Tensor:
         return self.panels.arrange(weight, self.conv.groups)

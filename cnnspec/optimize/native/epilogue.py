@@ -37,6 +37,17 @@ def _tanh(x: Vector) -> Vector:
     return grown / (grown + 2.0)
 
 
+def _gelu(x: Vector) -> Vector:
+    """With the normal distribution's tail from Abramowitz and Stegun, 26.2.17, which is within 1e-7."""
+    t = x.code.constant(1.0, x.lanes) / x.intrinsic("fabs").multiply_add(0.2316419, 1.0)
+    series = x.code.constant(0.0, x.lanes)
+    for coefficient in (1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530):
+        series = series.multiply_add(t, coefficient / math.sqrt(2 * math.pi))
+    scale, fraction = _exponential((x * x).at_most(100.0) * -0.5)
+    tail = (x < -10.0).choose(x.code.constant(0.0, x.lanes), scale.multiply_add(fraction, scale)) * series * t
+    return x * (x < 0.0).choose(tail, tail.multiply_add(-1.0, 1.0))
+
+
 def _hardsigmoid(x: Vector) -> Vector:
     return (x + 3.0).at_least(0.0).at_most(6.0) * (1 / 6)
 
@@ -48,6 +59,7 @@ ACTIVATIONS: dict[str, Callable[[Vector, float], Vector]] = {
     "relu6": lambda x, _: x.at_least(0.0).at_most(6.0),
     "leaky_relu": lambda x, slope: (x < 0.0).choose(x * slope, x),
     "elu": lambda x, alpha: (x < 0.0).choose(_exp_minus_one(x) * alpha, x),
+    "gelu": lambda x, _: _gelu(x),
     "sigmoid": lambda x, _: _sigmoid(x),
     "silu": lambda x, _: x * _sigmoid(x),
     "tanh": lambda x, _: _tanh(x),

@@ -1,7 +1,7 @@
 """Turns steps into calls of the generated kernels."""
 
 from collections.abc import Callable
-from math import inf, prod
+from math import prod
 from typing import TypeAlias
 
 from cnnspec.data.weights import Weights
@@ -27,8 +27,6 @@ Writer: TypeAlias = Callable[[Listing], object]
 
 def supports(step: Step) -> bool:
     node, layer = step.head, step.head.layer
-    if step.activation and step.activation.kind not in ACTIVATIONS:
-        return False
     small_window = prod(window.kernel for window in node.facts.windows) <= MOST_TAPS
     match layer:
         case layers.Conv() | layers.Filter() if _is_depthwise(node):
@@ -67,7 +65,7 @@ def writer(step: Step, weights: Weights, machine: Machine, memory: Memory) -> Wr
             taps = memory.filled(1 / prod(kernel), prod(kernel) * grid.channels)
             return _weighted_windows(step, taps, memory.filled(0.0, grid.channels))
         case layers.MaxPool():
-            return lambda to: to.sweep(_max_pool(machine, node), to.read(step.inputs[0], grid), to.result(step))
+            return lambda to: to.sweep(Sweep.max_pool(machine, node), to.read(step.inputs[0], grid), to.result(step))
         case layers.GlobalAvgPool() | layers.AdaptiveAvgPool() | layers.GlobalMaxPool():
             pool = GlobalPool(machine, grid, average=node.kind != "global_maxpool")
             return lambda to: to.call(pool, to.read(step.inputs[0], grid), to.result(step))
@@ -86,11 +84,6 @@ def _is_depthwise(node: Node) -> bool:
     return groups_of(node) == node.shape[-1] == node.input_shapes[0][-1] > 1
 
 
-def _max_pool(machine: Machine, node: Node) -> Sweep:
-    rows, cols = node.facts.windows
-    return Sweep(machine, Grid.of(node.input_shapes[0]), rows, cols, weighted=False, fill=-inf)
-
-
 def _weighted_windows(step: Step, weight: int, bias: int) -> Writer:
     grid, (rows, cols) = Grid.of(step.input_shape), step.head.facts.windows
 
@@ -99,7 +92,7 @@ def _weighted_windows(step: Step, weight: int, bias: int) -> Writer:
         result = Buffer(kernel.result.size) if step.pool else to.result(step)
         to.sweep(kernel, to.read(step.inputs[0], grid), result, to.residual(step), weight, bias)
         if step.pool:
-            to.sweep(_max_pool(to.machine, step.pool), result, to.result(step))
+            to.sweep(Sweep.max_pool(to.machine, step.pool), result, to.result(step))
 
     return write
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import groupby
+from math import inf
 
-from cnnspec.ir import Window
+from cnnspec.ir import Node, Window
 from cnnspec.optimize.native.code import Code, Pointer, Vector
 from cnnspec.optimize.native.epilogue import NOTHING, Epilogue
 from cnnspec.optimize.native.machine import Machine
@@ -27,6 +28,11 @@ class Sweep:
     weighted: bool
     fill: float
     epilogue: Epilogue = NOTHING
+
+    @classmethod
+    def max_pool(cls, machine: Machine, node: Node) -> "Sweep":
+        rows, cols = node.facts.windows
+        return cls(machine, Grid.of(node.input_shapes[0]), rows, cols, weighted=False, fill=-inf)
 
     def __str__(self) -> str:
         return "depthwise" if self.weighted else "max" if self.fill else "pad"

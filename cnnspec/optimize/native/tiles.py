@@ -72,11 +72,11 @@ class Panels:
 
     def arrange(self, weight: Tensor, groups: int) -> Tensor:
         """(filters, channels, kh, kw) -> (groups, panels, kh, kw, channels, width): the order in which it is read."""
-        weight = weight.unflatten(0, (groups, self.filters))
+        weight = weight.reshape(groups, self.filters, *weight.shape[1:])
         if self.filters % self.width:
             first = np.minimum(np.arange(self.count * self.vectors) * self.lanes, self.filters - self.used_lanes)
             weight = weight[:, np.minimum(first[:, None] + np.arange(self.lanes), self.filters - 1).ravel()]
-        return weight.unflatten(1, (self.count, self.width)).permute(0, 1, 4, 5, 3, 2)
+        return weight.reshape(groups, self.count, self.width, *weight.shape[2:]).permute(0, 1, 4, 5, 3, 2)
 
 
 class Tile:

@@ -5,6 +5,7 @@ A run of inputs and a filter are read as polynomials, evaluated at a few points,
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -81,7 +82,7 @@ def _multiply(matrix: Matrix, vectors: Sequence[Vector]) -> list[Vector]:
 def _mirrored(rows: Matrix) -> list[int]:
     """The first of each two neighbouring rows that agree in some signs, differ in others, and are otherwise equal."""
     pairs: list[int] = []
-    for i, (row, other) in enumerate(zip(rows, rows[1:], strict=False)):
+    for i, (row, other) in enumerate(pairwise(rows)):
         if (abs(row) == abs(other)).all() and (row + other).any() and (row - other).any() and i - 1 not in pairs:
             pairs.append(i)
     return pairs

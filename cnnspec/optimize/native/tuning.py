@@ -14,9 +14,9 @@ from cnnspec.optimize.native.tiles import Panels
 from cnnspec.optimize.native.transforms import MOST_POINTS
 from cnnspec.optimize.native.winograd import Winograd
 
-FETCH = 0.9  # to bring one weight from memory
-TRANSFORM = 11  # for one vector at one of Winograd's points
-WORTHWHILE = 0.85  # Winograd rounds more and takes more memory, so it has to win clearly
+FETCH = 1.1  # to bring one weight from memory
+TRANSFORM = 10  # for one vector at one of Winograd's points
+WORTHWHILE = 0.9  # of the plain kernel's cost: the others round more, or take more memory
 SMALLEST_WINOGRAD = 2**20  # multiplications in one image
 LONGEST_SPAN = 9  # inputs along a patch; the code for a larger one no longer fits the instruction cache
 
@@ -33,14 +33,24 @@ def winograd_form(conv: Convolution) -> Convolution | None:
     return conv if 2 * conv.channels >= conv.machine.lanes and all(_patch_sizes(conv)) else None
 
 
+def widenings(conv: Convolution) -> list[Convolution]:
+    """The ways to fill a vector with the outputs of neighbouring pixels."""
+    if conv.groups > 1 or conv.cols.dilation > 1:
+        return []
+    width = conv.cols.positions(conv.source.width)
+    return [conv.widened(n) for n in range(2, conv.machine.lanes // conv.filters + 1) if width % n == 0]
+
+
 @cache
 def fastest(conv: Convolution, images: int) -> Direct | Winograd:
-    plain = direct(conv, images)
+    """For finite values only."""
+    costs: dict[Direct | Winograd, float] = {}
+    for wide in widenings(conv):
+        costs[direct(wide, images)] = _direct_cost(direct(wide, images), images)
     if form := winograd_form(conv):
-        rival = min(_winograds(form, images), key=lambda kernel: _winograd_cost(kernel, images))
-        if _winograd_cost(rival, images) < WORTHWHILE * _direct_cost(plain, images):
-            return rival
-    return plain
+        costs |= {kernel: _winograd_cost(kernel, images) for kernel in winograds(form, images)}
+    costs[direct(conv, images)] = WORTHWHILE * _direct_cost(direct(conv, images), images)
+    return min(costs, key=costs.__getitem__)
 
 
 @cache
@@ -76,7 +86,7 @@ def _tiles_cost(rows: int, height: int, vectors: int) -> float:
 
 def _overlapped(work: float, fetching: float) -> float:
     """Prefetching hides most of the smaller behind the larger."""
-    return max(work, fetching) + 0.2 * min(work, fetching)
+    return max(work, fetching) + 0.3 * min(work, fetching)
 
 
 def _direct_cost(kernel: Direct, images: int) -> float:
@@ -96,18 +106,22 @@ def _patch_sizes(conv: Convolution) -> list[list[int]]:
     return [[size for size in sizes if fits(size, window)] for window in (conv.rows, conv.cols)]
 
 
-def _winograds(conv: Convolution, images: int) -> Iterator[Winograd]:
+def winograds(conv: Convolution, images: int) -> Iterator[Winograd]:
     for patch, panels in product(product(*_patch_sizes(conv)), _panels(conv)):
         outline = Winograd(conv, panels, 1, 1, (patch[0], patch[1]))
         patches, heights = images * prod(outline.patches), range(_tallest(conv.machine, panels), 3, -1)
         height = min(heights, key=lambda height: _tiles_cost(patches, height, panels.vectors))
         weights = outline.points * conv.source.channels * conv.filters
-        block = 12 if weights <= 1.25 * conv.machine.cache else 64  # larger, where the weights come from afar
+        block = 12 if weights <= 1.25 * conv.machine.cache else 48  # larger, where the weights come from afar
         yield Winograd(conv, panels, height, ceil(block / height), outline.patch)
 
 
 def _winograd_cost(kernel: Winograd, images: int) -> float:
     panels, patches, channels = kernel.panels, images * prod(kernel.patches), kernel.conv.source.channels
     work = _tiles_cost(patches, kernel.height, panels.vectors) * channels * panels.count
+    fetching = FETCH * channels * panels.filters
+    if (tiles := ceil_div(patches, kernel.height)) < panels.vectors:
+        fetching *= 2 - tiles / panels.vectors  # a step prefetches one line, and with so few tiles that is too little
     vectors = ceil_div(channels, panels.lanes) + kernel.conv.groups * panels.count * panels.vectors
-    return kernel.points * (_overlapped(work, FETCH * channels * panels.filters) + TRANSFORM * patches * vectors)
+    transform = TRANSFORM * max(1, kernel.points / 36)  # a larger patch spills more of its registers
+    return kernel.points * (_overlapped(work, fetching) + transform * patches * vectors)
