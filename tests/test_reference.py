@@ -5,14 +5,14 @@ import pytest
 
 import cnnspec
 from cnnspec.diagnostics.catalog import catalog
-from docs.generate import diagnostics_of, pages
+from docs.generate import pages, report_on, report_on_bad
 
 
 @pytest.mark.parametrize("code", catalog())
 def test_examples(code):
     entry = catalog()[code]
-    assert [found.code for found in diagnostics_of(entry.bad, entry.bad_file)] == [code]
-    assert diagnostics_of(entry.fixed) == ()
+    assert [found.code for found in report_on_bad(entry).diagnostics] == [code]
+    assert report_on(entry.fixed.encode()).diagnostics == ()
 
 
 def test_every_code_in_the_source_is_in_the_catalog():

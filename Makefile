@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DEMO := build/demo
+
+.PHONY: demo test lint docs long fuzz bench
+
+demo: $(VENV)/.base
+	mkdir -p $(DEMO)
+	$(BIN)/cnnspec check specs/lenet5.cnn
+	$(BIN)/cnnspec summary specs/lenet5.cnn
+	$(BIN)/cnnspec compile specs/lenet5.cnn -o $(DEMO)/lenet5.py
+	$(BIN)/cnnspec draw specs/lenet5.cnn -o $(DEMO)/lenet5.svg
+	$(BIN)/python docs/demo.py $(DEMO)
+	$(BIN)/cnnspec run specs/lenet5.cnn $(DEMO)/picture.png --weights $(DEMO)/untrained.safetensors
+
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.base
+	$(BIN)/python docs/generate.py
+
+fuzz: $(VENV)/.base
+	$(BIN)/pip install -q --group fuzz
+	$(BIN)/python tests/fuzz.py build/corpus -max_total_time=600 -max_len=2000 -timeout=60
+
+bench: $(VENV)/.test
+	$(BIN)/pip install -q --group peers
+	$(BIN)/python -m benchmarks
+
+$(VENV)/.base: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q 'pip>=25.1'
+	$(BIN)/pip install -q -e '.[draw]'
+	touch $@
+
+$(VENV)/.test: $(VENV)/.base
+	$(BIN)/pip install -q -e '.[all]' --group test
+	touch $@
