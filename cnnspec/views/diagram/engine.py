@@ -1,0 +1,45 @@
+"""Painting DOT as PNG or PDF, with the Graphviz that pygraphviz bundles.
+
+It runs in a process of its own, because fonts can only be chosen through the environment, once for a process.
+"""
+
+import os
+import subprocess
+import sys
+from html import escape
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cnnspec.diagnostics import CallError
+
+FONT_FOLDERS = ("/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts")
+
+_PAINT = """
+import sys, pygraphviz
+graph = pygraphviz.AGraph(filename=sys.argv[1])
+sys.stdout.buffer.write(graph.draw(format=sys.argv[2], prog="nop2", args=f"-Gdpi={sys.argv[3]}"))
+"""
+
+# All of these have Helvetica's widths, or nearly. Aileron is the one that comes with Pillow.
+_FONTCONFIG = """<fontconfig>{folders}<cachedir prefix="xdg">fontconfig</cachedir>
+<match><edit name="family" mode="assign_replace" binding="strong">
+<string>Liberation Sans</string><string>Arial</string><string>Nimbus Sans</string><string>Aileron</string>
+</edit></match></fontconfig>"""
+
+
+def paint(dot: str, form: str, dpi: float) -> bytes:
+    from PIL import ImageFont
+
+    with TemporaryDirectory() as scratch:
+        source, settings = Path(scratch, "picture.dot"), Path(scratch, "fonts.conf")
+        source.write_text(dot, encoding="utf-8")
+        # Graphviz ships no font, and many containers have none.
+        Path(scratch, "spare.ttf").write_bytes(ImageFont.load_default(10).font_bytes)  # type: ignore[union-attr]
+        folders = "".join(f"<dir>{escape(folder)}</dir>" for folder in (*FONT_FOLDERS, scratch))
+        settings.write_text(_FONTCONFIG.format(folders=folders), encoding="utf-8")
+        command = [sys.executable, "-P", "-c", _PAINT, str(source), form, str(dpi)]
+        done = subprocess.run(command, capture_output=True, env=os.environ | {"FONTCONFIG_FILE": str(settings)})
+    if done.returncode or not done.stdout:
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        raise CallError(f"Graphviz could not paint the {form.upper()} ({reason}); .svg needs no Graphviz")
+    return done.stdout

@@ -1,0 +1,130 @@
+"""Fitting a diagram to a page: how deep it goes, which way it runs and where it breaks; its heading and its key."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeAlias
+
+from cnnspec.analysis.costs import show_count
+from cnnspec.diagnostics.wording import counted
+from cnnspec.ir import Network
+from cnnspec.views.diagram import captions, cards, volumes
+from cnnspec.views.diagram.layout import Layout
+from cnnspec.views.diagram.marks import LINE, Mark, Outline, Picture, Text, rectangle, wrapped
+from cnnspec.views.diagram.palette import FILLS, MUTED, PAPER, shade
+from cnnspec.views.diagram.pieces import Pieces
+from cnnspec.views.diagram.plan import Plan, plan
+from cnnspec.views.diagram.rows import Open, broken, rows
+from cnnspec.views.diagram.tiles import Direction, Look
+
+Style: TypeAlias = Literal["graph", "volumes"]
+
+WIDTH = 700.0
+"""Shrunk to a text block of 7 inches, the smallest text is then 6.3 points."""
+WIDEST = WIDTH * 1.04
+HEIGHTS = {"graph": 960.0, "volumes": 900.0}
+MARGIN = 10.0
+DEEPEST_DEFAULT = 6
+MOST_ON_A_PAGE = 80
+
+
+class Diagram(NamedTuple):
+    plan: Plan
+    layout: Layout
+    style: Style
+
+    @property
+    def fits(self) -> bool:
+        width, height, _ = self.layout.picture
+        whole = not self.layout.tags and not self.plan.has("omitted")
+        return whole and width <= WIDEST and height <= HEIGHTS[self.style]
+
+
+def arrange(net: Network, style: Style, depth: int | None, direction: Direction | None, unroll: bool) -> Diagram:
+    """Without a depth, it goes as deep as still fits a page."""
+    pieces = Pieces(net)
+
+    def diagram(shown: Plan) -> Diagram:
+        return Diagram(shown, _laid_out(shown, style, direction), style)
+
+    reached = depth or 1
+    best = diagram(plan(pieces, net.input.shape, reached, unroll))
+    for level in () if depth else range(2, DEEPEST_DEFAULT + 1):
+        if not best.plan.has("closed") or not best.fits:
+            break
+        shown = plan(pieces, net.input.shape, level, unroll)
+        if len(shown.boxes) > MOST_ON_A_PAGE or not (deeper := diagram(shown)).fits:
+            break
+        best, reached = deeper, level
+    if style == "graph" and not depth and best.fits and best.plan.has("closed"):
+        shown = plan(pieces, net.input.shape, reached, unroll, samples=True)
+        if len(shown.boxes) <= MOST_ON_A_PAGE and (sampled := diagram(shown)).fits:
+            return sampled
+    return best
+
+
+def _laid_out(shown: Plan, style: Style, direction: Direction | None) -> Layout:
+    flow = list(rows(shown.parts))
+
+    def layout(look: Look, limit: float = WIDTH - 30) -> Layout:
+        return Layout(broken(flow, look, limit), look)
+
+    if style == "volumes":
+        tries = [layout(volumes.look(shown, zoom)) for zoom in (1.3, 1.15, 1)]
+        if (tight := layout(volumes.look(shown, tight=True))).stretches == 1:
+            tries.append(tight)
+        return min(tries, key=lambda tried: (max(tried.picture.width, WIDEST), _cuts(tried)))
+    if direction != "down" and ((line := layout(cards.look(shown, "right"))).stretches == 1 or direction):
+        return line
+    look, tries = cards.look(shown, "down"), []
+    height = max(400, len(flow) * 6)
+    while not tries or tries[-1].stretches > 1:
+        tries.append(layout(look, height))
+        height += height // 7
+    return min(tries, key=lambda tried: (max(tried.picture.width, WIDEST), tried.picture.height + 70 * _cuts(tried)))
+
+
+def _cuts(layout: Layout) -> int:
+    """How often the reader's eye has to jump."""
+    continued = sum(isinstance(row, Open) and row.continued for row in layout.flow)
+    return layout.stretches + continued + 8 * len(layout.tags)
+
+
+def heading(net: Network) -> str:
+    return f"{counted(len(net.layers), 'layer')}, {counted(net.params, 'param')}, {show_count(net.macs)} MACs"
+
+
+def omissions(shown: Plan) -> Iterator[str]:
+    if omitted := sum(len(box.nodes) for box in shown.boxes if box.role == "omitted"):
+        yield f"Too large to draw whole: {counted(omitted, 'layer')} not shown."
+    if shown.has("closed"):
+        yield "A block without a frame is folded."
+
+
+def _notes(diagram: Diagram) -> Iterator[str]:
+    yield from omissions(diagram.plan)
+    if diagram.layout.tags:
+        yield "Skips go on at the circle with the same number."
+
+
+def compose(net: Network, diagram: Diagram) -> Picture:
+    """On white, so that it reads on a dark page too."""
+    body = diagram.layout.picture
+    name = Text(captions.shortened(net.name), 12, bold=True, at=(0, 10), anchor="start")
+    totals = Text(heading(net), colour=MUTED, at=(name.width + 8, 10), anchor="start")
+    width = max(body.width, totals.at[0] + totals.width)
+    marks: list[Mark] = [name, totals, *(mark.moved((width - body.width) / 2, 22) for mark in body.marks)]
+
+    x, y = 0.0, 22 + body.height + 18
+    families = {captions.caption(box).family for box in diagram.plan.boxes} - {"other"}
+    key = [Text(family, colour=MUTED, at=(12, 0), anchor="start") for family in FILLS if family in families]
+    sentences = wrapped(" ".join(_notes(diagram)).split(), width, " ")
+    for text in [*key, *(Text(line, colour=MUTED, anchor="start") for line in sentences)]:
+        if x and x + text.at[0] + text.width > width:
+            x, y = 0, y + LINE + 1
+        if fill := FILLS.get(text.words):
+            marks.append(Outline(rectangle((x, y - 7.5), (x + 8.5, y + 1)), shade(fill, -0.5), fill, 1.5))
+        marks.append(text.moved(x, y))
+        x += text.at[0] + text.width + 12
+
+    size = (round(width + 2 * MARGIN), round((y + 2 if x else 22 + body.height) + 2 * MARGIN))
+    paper = Outline(rectangle((0, 0), size), PAPER, PAPER, 6, weight=0)
+    return Picture(*size, [paper, *(mark.moved(MARGIN, MARGIN) for mark in marks)])

@@ -1,0 +1,142 @@
+"""A network as runs of consecutive layers: a layer with its norm and activation, a scope, or passes of a repeat."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from cnnspec.ir import INPUT, Network, Node, Scope
+from cnnspec.ir.shapes import plane
+
+LONGEST_UNIT = 5
+LONGEST_PERIOD = 32
+
+
+class Piece(NamedTuple):
+    """The layers from `start` up to `stop`: a whole scope, or else a unit, which is one layer and its followers."""
+
+    path: str
+    start: int
+    stop: int
+    scope: Scope | None = None
+    block: str = ""
+    """The block that it is a use of, even if that is only one unit."""
+
+
+class Pieces:
+    """Layers go by their position, with the input at -1. An `identity` is left out: it is only a wire."""
+
+    def __init__(self, net: Network) -> None:
+        self.nodes: list[Node] = []
+        self.sources: list[tuple[int, ...]] = []
+        position = {INPUT: -1}
+        for node in net.layers:
+            if node.kind == "identity":
+                position[node.name] = position[node.inputs[0]]
+            else:
+                position[node.name] = len(self.nodes)
+                self.nodes.append(node)
+                self.sources.append(tuple(position[name] for name in node.inputs))
+        self.outputs = [position[name] for name in net.outputs]
+        self.last_read = defaultdict(int, {source: at for at, read in enumerate(self.sources) for source in read})
+        self.last_read.update(dict.fromkeys(self.outputs, len(self.nodes)))
+        layers: dict[Hashable, int] = {}
+        self._layer = [layers.setdefault(node.layer, len(layers)) for node in self.nodes]
+        self.inside = self._by_scope(net.scopes)
+
+    def _by_scope(self, scopes: Sequence[Scope]) -> dict[str, list[Piece]]:
+        members: dict[str, list[Piece]] = defaultdict(list)
+        for at, node in enumerate(self.nodes):
+            members[node.scope].append(Piece(node.name, at, at + 1))
+        for scope in reversed(scopes):
+            if inner := self._fused(members[scope.path]):
+                members[scope.path] = inner
+                is_unit = len(inner) == 1 and inner[0].scope is None
+                span = inner[0].start, inner[-1].stop
+                members[scope.parent].append(Piece(scope.path, *span, None if is_unit else scope, scope.block or ""))
+        members[""] = self._fused(members[""])
+        return members
+
+    def _fused(self, pieces: list[Piece]) -> list[Piece]:
+        fused: list[Piece] = []
+        for piece in sorted(pieces, key=lambda piece: piece.start):
+            if fused and self._follows(fused[-1], piece):
+                fused[-1] = fused[-1]._replace(stop=piece.stop)
+            else:
+                fused.append(piece)
+        return fused
+
+    def _follows(self, unit: Piece, piece: Piece) -> bool:
+        """Whether `piece` is a norm or activation that alone reads `unit`."""
+        at = piece.start
+        return (
+            self.nodes[at].layer.family in ("normalization", "activation")
+            and not (unit.scope or piece.scope)
+            and piece.stop - unit.start <= LONGEST_UNIT
+            and self.sources[at] == (at - 1,)
+            and self.last_read[at - 1] == at
+            and all(node.kind != self.nodes[at].kind for node in self.nodes[unit.start : at])
+        )
+
+    def read_by(self, start: int, stop: int) -> list[int]:
+        """What these layers read from outside themselves."""
+        return list(dict.fromkeys(source for read in self.sources[start:stop] for source in read if source < start))
+
+    def given_by(self, start: int, stop: int) -> list[int]:
+        """Which of these layers are read later on, or are outputs."""
+        return [at for at in range(start, stop) if self.last_read[at] >= stop] or [stop - 1]
+
+    def repeats(self, pieces: Sequence[Piece], opened: bool) -> Iterator[tuple[Sequence[Piece], int]]:
+        """Splits `pieces` into runs, each given as its first pass and its number of passes.
+
+        `opened` says whether the inside of a scope will show.
+        """
+        known: dict[Hashable, int] = {}
+        keys = [known.setdefault(self._key(piece), len(known)) for piece in pieces]
+        at = 0
+        while at < len(pieces):
+            period, count = 1, 1
+            for length in self._periods(pieces, keys, at):
+                if length > period * count or length == 1:
+                    # A lone box shows only its last shape and its total, so the channels may grow from pass to pass.
+                    exact = length > 1 or (opened and pieces[at].scope is not None)
+                    if (passes := self._passes(pieces, keys, at, length, exact)) > 1:
+                        period, count = length, passes
+            yield pieces[at : at + period], count
+            at += period * count
+
+    def _key(self, piece: Piece) -> Hashable:
+        block = piece.scope and (piece.scope.block, piece.scope.arguments)
+        return block, plane(self.nodes[piece.stop - 1].shape), *self._layer[piece.start : piece.stop]
+
+    def _periods(self, pieces: Sequence[Piece], keys: list[int], at: int) -> Iterator[int]:
+        """The lengths of the runs from `at` that have one way in and one way out, and are followed by their like."""
+        if keys[at] not in keys[at + 1 : at + 1 + LONGEST_PERIOD]:
+            return
+        start, entries, reach = pieces[at].start, set[int](), 0
+        for length in range(1, min(LONGEST_PERIOD, (len(pieces) - at) // 2) + 1):
+            piece = pieces[at + length - 1]
+            for inner in range(piece.start, piece.stop):
+                entries.update(source for source in self.sources[inner] if source < start)
+                reach = max(reach, self.last_read[inner - 1] if inner > start else 0)
+            if len(entries) > 1:
+                return
+            if reach < piece.stop and keys[at : at + length] == keys[at + length : at + 2 * length]:
+                yield length
+
+    def _passes(self, pieces: Sequence[Piece], keys: list[int], at: int, period: int, exact: bool) -> int:
+        first = pieces[at].start
+        size = pieces[at + period - 1].stop - first
+
+        def wiring(start: int) -> list[object]:
+            layers = range(start, start + size)
+            figures = [(node.shape, node.params) for node in self.nodes[start : start + size] if exact]
+            return [*figures, *([max(source - start, -1) for source in self.sources[inner]] for inner in layers)]
+
+        pattern, count = wiring(first), 1
+        while keys[at + count * period : at + (count + 1) * period] == keys[at : at + period]:
+            start = first + count * size
+            chained = self.read_by(start, start + size) == [start - 1] and self.last_read[start - 1] < start + size
+            if not chained or self.given_by(start, start + size) != [start + size - 1] or wiring(start) != pattern:
+                break
+            count += 1
+        return count

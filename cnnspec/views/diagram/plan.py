@@ -1,0 +1,156 @@
+"""What a diagram shows, whatever its style: boxes, the frames around them, and which box feeds which."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, TypeAlias
+
+from cnnspec.ir import INPUT, Node, Scope, Shape
+from cnnspec.views.diagram.pieces import Piece, Pieces
+
+SAMPLE_DEPTH = 3
+MOST_BOXES = 200
+BOXES_KEPT = 36
+"""Of a model that is too long to show even at depth 1."""
+
+
+@dataclass(eq=False)
+class Box:
+    """The layers from `start` up to `stop`, which are `count` equal passes."""
+
+    role: Literal["input", "unit", "closed", "omitted"]
+    name: str
+    start: int
+    stop: int
+    block: str = ""
+    count: int = 1
+    nodes: Sequence[Node] = ()
+    shapes: Sequence[Shape] = ()
+    """Of all that leaves it."""
+    sources: list["Box"] = field(default_factory=list, repr=False)
+    outputs: list[int] = field(default_factory=list)
+    """Which of the model's outputs it gives, from 1. Empty if there is one output, at the very end."""
+
+
+@dataclass(eq=False)
+class Frame:
+    """An open scope, or a repeat, or both. `parts` are the first of its `count` passes."""
+
+    name: str
+    start: int
+    stop: int
+    block: str
+    count: int
+    parts: list["Part"]
+
+
+Part: TypeAlias = Box | Frame
+
+
+class Plan(NamedTuple):
+    parts: list[Part]
+    boxes: list[Box]
+
+    def has(self, role: str) -> bool:
+        return any(box.role == role for box in self.boxes)
+
+
+def plan(pieces: Pieces, input_shape: Shape, depth: int, unroll: bool = False, samples: bool = False) -> Plan:
+    """At depth 1, each block or group of the model is one closed box; each further level opens those that show.
+
+    With `samples`, the first use of each block that would be closed again and again is opened.
+    """
+    parts = _Planner(pieces, depth, unroll).parts(pieces.inside[""], "", 1)
+    if samples:
+        closed = [box for box in _boxes(parts) if box.role == "closed" and box.block]
+        uses, firsts = Counter(box.block for box in closed), {box.block: box.start for box in reversed(closed)}
+        chosen = {(block, start) for block, start in firsts.items() if uses[block] >= 3}
+        parts = _Planner(pieces, depth, unroll, chosen).parts(pieces.inside[""], "", 1)
+    if _size(parts) > MOST_BOXES:
+        parts = _shortened(parts, BOXES_KEPT if depth == 1 else MOST_BOXES)
+    first = Box("input", INPUT, -1, 0, shapes=[input_shape])
+    owners = {-1: first}
+    _connect(parts, pieces, owners)
+    boxes = [first, *_boxes(parts)]
+    if pieces.outputs != [len(pieces.nodes) - 1]:
+        for number, output in enumerate(pieces.outputs, 1):
+            owners[output].outputs.append(number)
+    return Plan([first, *parts], boxes)
+
+
+class _Planner(NamedTuple):
+    pieces: Pieces
+    depth: int
+    unroll: bool
+    samples: Collection[tuple[str, int]] = ()
+
+    def parts(self, run: Sequence[Piece], within: str, level: int) -> list[Part]:
+        """Names are given from `within`, the path of the frame around them."""
+        parts: list[Part] = []
+        opened = level < self.depth
+        for body, count in (([piece], 1) for piece in run) if self.unroll else self.pieces.repeats(run, opened):
+            path, start, _, scope, block = body[0]
+            stop = start + count * (body[-1].stop - start)
+            name = path.removeprefix(f"{within}.")
+            if len(body) > 1:
+                parts.append(Frame("", start, stop, "", count, self.parts(body, within, level)))
+            elif scope and count == 1 and (block, start) in self.samples:
+                inner = self._replace(depth=level + SAMPLE_DEPTH).parts(self.pieces.inside[path], path, level + 1)
+                parts.append(Frame(name, start, stop, block, count, inner))
+            elif scope is None or not opened:
+                parts.append(Box("closed" if scope else "unit", name, start, stop, block, count))
+            elif count == 1 and level > 1 and self._is_slight(scope):
+                parts += self.parts(self.pieces.inside[path], path if block else within, level + 1)
+            else:
+                inner = self.parts(self.pieces.inside[path], path, level + 1)
+                parts.append(Frame(name, start, stop, block, count, inner))
+        return parts
+
+    def _is_slight(self, scope: Scope) -> bool:
+        """A few plain layers in a row, such as one branch, read better without a frame of their own."""
+        inner = self.pieces.inside[scope.path]
+        plain = not any(piece.scope or len(self.pieces.sources[piece.start]) > 1 for piece in inner)
+        return plain and len(inner) <= (2 if scope.block else 4)
+
+
+def _boxes(parts: Sequence[Part]) -> Iterator[Box]:
+    for part in parts:
+        yield from _boxes(part.parts) if isinstance(part, Frame) else [part]
+
+
+def _size(parts: Sequence[Part]) -> int:
+    return sum(1 for _ in _boxes(parts))
+
+
+def _shortened(parts: list[Part], room: int) -> list[Part]:
+    """Both ends, with one box in place of the middle."""
+
+    def fitting(some: Sequence[Part]) -> int:
+        used = 0
+        return next(at for at, part in enumerate(some) if (used := used + _size([part])) > (room - 1) // 2)
+
+    head, tail = parts[: fitting(parts)], parts[len(parts) - fitting(parts[::-1]) :]
+    middle, left = parts[len(head) : len(parts) - len(tail)], room - _size(head + tail)
+    frames = [part for part in middle if isinstance(part, Frame)]
+    if frames and (each := (left - len(middle)) // len(frames)) >= 5:
+        middle = [
+            replace(part, parts=_shortened(part.parts, each))
+            if isinstance(part, Frame) and _size([part]) > each
+            else part
+            for part in middle
+        ]
+        return [*head, *middle, *tail]
+    return [*head, Box("omitted", "", middle[0].start, middle[-1].stop), *tail]
+
+
+def _connect(parts: Sequence[Part], pieces: Pieces, owners: dict[int, Box]) -> None:
+    for part in parts:
+        if isinstance(part, Frame):
+            _connect(part.parts, pieces, owners)
+            owners[part.stop - 1] = owners[part.parts[-1].stop - 1]
+            continue
+        given = pieces.given_by(part.start, part.stop)
+        part.nodes = pieces.nodes[part.start : part.stop]
+        part.shapes = list(dict.fromkeys(pieces.nodes[at].shape for at in given))
+        part.sources = list(dict.fromkeys(owners[source] for source in pieces.read_by(part.start, part.stop)))
+        owners.update(dict.fromkeys([*given, part.stop - 1], part))

@@ -1,0 +1,112 @@
+"""The volumes style: each feature map is a solid, and the operation that makes it stands on the arrow before it."""
+
+from typing import NamedTuple
+
+from cnnspec.ir import Shape
+from cnnspec.views.diagram import captions
+from cnnspec.views.diagram.marks import LINE, Mark, Outline, Text, rectangle, wrapped
+from cnnspec.views.diagram.palette import FILLS, MUTED, shade
+from cnnspec.views.diagram.plan import Box, Plan
+from cnnspec.views.diagram.tiles import Look, Tile
+
+TALLEST, THICKEST, BAR = 74.0, 24.0, 6.0
+RECEDING = (0.3, 0.36)
+"""How far right and up one point of a map's width goes."""
+MOST_SLABS = 4
+
+_SHORT = {
+    "batchnorm": "bn",
+    "groupnorm": "gn",
+    "layernorm": "ln",
+    "global_avgpool": "global avgpool",
+    "global_maxpool": "global maxpool",
+    "adaptive_avgpool": "adaptive avgpool",
+}
+
+
+class _Scale(NamedTuple):
+    """The largest of each size in the picture. Lengths follow a root of the size, so that 7 shows beside 224."""
+
+    side: int
+    channels: int
+    features: int
+    zoom: float
+
+    def solid(self, shape: Shape) -> tuple[float, float, float]:
+        """Height, receding width and thickness."""
+        tallest = TALLEST * self.zoom
+        if len(shape) == 1:
+            return max(8, tallest * (shape[0] / self.features) ** 0.4), 0, BAR * self.zoom
+        height, width = (max(4, tallest * (size / self.side) ** 0.6) for size in shape[:2])
+        return height, width, max(2, THICKEST * self.zoom * (shape[2] / self.channels) ** 0.5)
+
+
+def look(plan: Plan, zoom: float = 1, tight: bool = False) -> Look:
+    """`tight` saves room by letting a shape's label slide left, under the arrow."""
+    shapes = [box.shapes[-1] for box in plan.boxes]
+    maps = [shape for shape in shapes if len(shape) == 3]
+    scale = _Scale(
+        max([8, *(max(shape[:2]) for shape in maps)]),
+        max([24, *(shape[2] for shape in maps)]),
+        max([16, *(shape[0] for shape in shapes if len(shape) == 1)]),
+        zoom,
+    )
+    return Look({box: _tile(box, scale, tight) for box in plan.boxes}, "right", gap=1, radius=18, arcs=True)
+
+
+def _operation(box: Box) -> tuple[list[Text], list[Text]]:
+    """The lines above the arrow, and those below it."""
+    if box.role == "input":
+        return [], []
+    words = captions.caption(box)
+    above = _SHORT.get(words.word, words.word).split() if box.role == "unit" else [words.word]
+    below = [words.size * (words.word != "fc"), *words.options]
+    below += wrapped([_SHORT.get(kind, kind) for kind in words.followers], 40, " ")
+    if box.role == "closed":
+        name, *below = captions.scope_words(box)
+        above = [name]
+    elif box.role == "unit":
+        above.insert(0, captions.label(box))
+    over = [Text(captions.times(box), bold=True), *map(Text, above)]
+    return [text for text in over if text.words], [Text(line, colour=MUTED) for line in below if line]
+
+
+def _slab(left: float, height: float, width: float, thickness: float, fill: str, dashed: bool) -> list[Outline]:
+    """Its three visible faces, centred on the wire."""
+    dx, dy = width * RECEDING[0], width * RECEDING[1]
+    top, bottom, right = (dy - height) / 2, (dy + height) / 2, left + thickness
+    faces = [(rectangle((left, top), (right, bottom)), shade(fill, -0.1 if width else 0))]
+    if width:
+        faces.append((((left, top), (left + dx, top - dy), (right + dx, top - dy), (right, top)), shade(fill, 0.5)))
+        faces.append((((right, top), (right + dx, top - dy), (right + dx, bottom - dy), (right, bottom)), fill))
+    return [Outline(points, shade(fill, -0.6), colour, weight=0.7, dashed=dashed) for points, colour in faces]
+
+
+def _tile(box: Box, scale: _Scale, tight: bool) -> Tile:
+    height, width, thickness = scale.solid(box.shapes[-1])
+    above, below = _operation(box)
+    slabs = box.count if box.count <= MOST_SLABS else 1
+    span = slabs * (thickness + 2) - 2 + width * RECEDING[0]
+    half = (height + width * RECEDING[1]) / 2
+    names = [Text(captions.shapes(box), bold=True)]
+    names += [Text(words, colour=MUTED) for words in [captions.outputs(box)] if words]
+    widest = max(text.width for text in names)
+    left = max(20, *(text.width for text in above + below)) + 6 * scale.zoom**3 if above else 0
+    overhang = max(0, widest - span) / 2
+    if tight and above:
+        left, overhang = max(left, widest + 6 - span), 0
+    left = max(left, overhang + 5 * bool(above))
+    length = left + span + overhang
+
+    marks: list[Mark] = []
+    fill = FILLS[captions.caption(box).family]
+    for slab in range(slabs):
+        marks += _slab(left + slab * (thickness + 2), height, width, thickness, fill, box.role == "omitted")
+    marks += [text.moved(left / 2 - 1, -5 - (LINE - 1) * row) for row, text in enumerate(reversed(above))]
+    marks += [text.moved(left / 2 - 1, 12 + (LINE - 1) * row) for row, text in enumerate(below)]
+    floor = max(half, (LINE - 1) * len(below) + 4) + 12
+    middle = min(left + span / 2, length - widest / 2)
+    marks += [text.moved(middle, floor + LINE * row) for row, text in enumerate(names)]
+    port = (left + width * RECEDING[0] + (span - width * RECEDING[0]) / 2, half)
+    bottom, top = floor + LINE * (len(names) - 1) + 3, max(half, (LINE - 1) * len(above) + 4)
+    return Tile(marks, length, bottom, top, left, left + span - width * RECEDING[0] / 2, port)
