@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cnnspec.checker.context import Trace
 from cnnspec.diagnostics import CallError, Diagnostic, SpecError
-from cnnspec.ir import Budget, Network, Node
+from cnnspec.ir import Budget, Input, Network, Node
 
 if TYPE_CHECKING:
     from cnnspec.checker.modules import Module
@@ -25,6 +25,8 @@ class Report:
     trace: tuple[Trace, ...] = ()
     modules: tuple["Module", ...] = ()
     """The file itself, then each file that it imports, however indirectly."""
+    input: Input | None = None
+    """Known even where the layers after it are wrong."""
 
     @property
     def ok(self) -> bool:

@@ -1,31 +1,70 @@
 """`cnnspec check`: shapes and budgets."""
 
-import json
 import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
-from cnnspec.cli.options import spec_options
-from cnnspec.cli.output import show_diagnostics
+from cnnspec.cli.options import budget_option, exclude_option, spec_options
+from cnnspec.cli.output import wants_colour
 
 if TYPE_CHECKING:
-    from cnnspec.checker import Overrides
+    from cnnspec.checker import Overrides, Report
 
 
 @click.command("check")
-@click.argument("paths", nargs=-1, required=True)
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
+@click.argument("paths", metavar="[PATH]...", nargs=-1)
+@click.option("--format", "form", type=click.Choice(["text", "json", "github", "sarif"]), default="text")
+@budget_option
+@click.option("--weights", metavar="FILE", help="Hold a checkpoint's names and shapes against the spec.")
+@click.option("--tracked", is_flag=True, help="Check and import only the files that git tracks.")
+@exclude_option
+@click.option("-q", "--quiet", is_flag=True, help="Say nothing of the specs that pass.")
 @spec_options
-def command(paths: tuple[str, ...], form: str, overrides: "Overrides") -> None:
-    """Check the shapes and budgets of specs."""
-    from cnnspec.checker import check_file
+def command(
+    paths: tuple[str, ...],
+    form: str,
+    budgets: tuple[str, ...],
+    weights: str | None,
+    tracked: bool,
+    excluded: tuple[str, ...],
+    quiet: bool,
+    overrides: "Overrides",
+) -> None:
+    """Check the shapes and budgets of specs.
 
-    reports = [check_file(path, overrides) for path in paths]
-    if form == "json":
-        click.echo(json.dumps({"version": 1, "specs": [report.as_json() for report in reports]}))
-    for report in reports if form == "text" else ():
-        show_diagnostics(report.diagnostics)
-        if report.ok and (net := report.network):
-            click.echo(f"{report.path}: ok, {net.params:,} params, {net.macs:,} MACs")
-    sys.exit(not all(report.ok for report in reports))
+    PATH is a spec or a folder, by default the working folder. Finding no model is an error.
+    """
+    from cnnspec.checker.batch import check_all, no_model
+    from cnnspec.checker.discovery import find_specs, is_excluded
+    from cnnspec.checker.sources import Reader, read_source
+    from cnnspec.views.verdicts import Verdicts
+
+    paths = paths or (".",)
+    read: Reader = read_source
+    if tracked:
+        from cnnspec.checker.git import Repository
+
+        repository = Repository.around(paths)
+        read = repository.read_tracked
+    found = repository.tracked_specs(paths) if tracked else find_specs(paths)
+    specs = [spec for spec in found if not is_excluded(spec, excluded)]
+    reports = check_all(specs, replace(overrides, budgets=budgets), read)
+    verdicts = Verdicts(reports if weights is None else _against_weights(reports, weights))
+    if not verdicts.models and not verdicts.failed:
+        raise no_model(paths, len(specs), "tracked " * tracked)
+    writers = {"json": verdicts.json, "github": verdicts.github, "sarif": verdicts.sarif}
+    text = writers[form]() if form in writers else verdicts.text(wants_colour(), quiet)
+    click.echo(text, nl=bool(text))
+    sys.exit(1 if verdicts.failed else 0)
+
+
+def _against_weights(reports: Iterable["Report"], weights: str) -> Iterator["Report"]:
+    from cnnspec.checker.batch import with_weight_problems
+    from cnnspec.data.checkpoint import read_shapes, weight_problems
+
+    shapes = read_shapes(weights)
+    for report in reports:
+        yield with_weight_problems(report, weights, weight_problems(report.network, shapes) if report.network else [])

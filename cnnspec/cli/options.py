@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from cnnspec.ir import Network
 
 spec_argument = click.argument("spec")
+budget_option = click.option(
+    "--budget", "budgets", metavar="LIMIT", multiple=True, help="Add a limit, as in 'params <= 1M'."
+)
+exclude_option = click.option(
+    "--exclude", "excluded", metavar="GLOB", multiple=True, help="Pass over the files and folders that match."
+)
 
 
 def spec_options(command: Callable[..., None]) -> Callable[..., None]:

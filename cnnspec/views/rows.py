@@ -42,7 +42,8 @@ def rows_of(net: Network, depth: int | None = None) -> list[Row]:
             for node in nodes:
                 inputs = _shown_names(node.inputs, net, folded_into) if folded_into else node.inputs
                 costs = node.params, node.buffers, node.macs, node.receptive_field
-                yield Row(node.name, node.kind, *spellings[id(node.layer)], inputs, node.shape, *costs, layers=1)
+                call, brief = spellings[id(node.layer)]
+                yield Row(node.name, node.kind, call, brief, inputs, node.shape, *costs, layers=1)
 
     return list(rows())
 

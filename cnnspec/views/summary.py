@@ -79,12 +79,12 @@ def _table(net: Network, rows: Sequence[Row], brief: bool = False, exact: Sequen
     for row in rows:
         costs = *cost("params", row.params), *cost("macs", row.macs)
         field = row.receptive_field[: len(set(row.receptive_field))]
-        lines.append([row.name, row.brief if brief else _cut(row.call), show(row.shape), *costs, show(field)])
+        lines.append([row.name, row.brief if brief else shortened(row.call), show(row.shape), *costs, show(field)])
     total = ["total", "", "", figure("params", totals["params"]), "", figure("macs", totals["macs"]), "", ""]
     return Table(_COLUMNS, lines, total)
 
 
-def _cut(call: str) -> str:
+def shortened(call: str) -> str:
     """A table of connections or of kernels would fill the line."""
     return call if len(call) <= 64 else f"{call[:60]}...)"
 
@@ -116,9 +116,9 @@ def _budget(budget: Budget) -> str:
     return f"{show_budget(budget)}: {'ok' if budget.ok else 'BROKEN'} at {used}"
 
 
-def show_budget(budget: Budget, with_scope: bool = True) -> str:
+def show_budget(budget: Budget) -> str:
     """`size(int8) <= 1,000,000 bytes in layer1`."""
     metric = budget.metric if budget.dtype == "float32" else f"{budget.metric}({budget.dtype})"
     unit = " bytes" if budget.metric in ("size", "memory") else ""
-    scope = f" in {budget.scope}" if budget.scope and with_scope else ""
+    scope = f" in {budget.scope}" if budget.scope else ""
     return f"{metric} {budget.comparison} {budget.limit:,}{unit}{scope}"

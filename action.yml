@@ -1,0 +1,95 @@
+name: cnnspec
+description: Check the shapes and budgets of .cnn models, and report what a change costs.
+
+inputs:
+  paths:
+    description: Specs or folders, one on each line.
+    default: "."
+  exclude:
+    description: Patterns of files and folders to pass over, one on each line.
+    default: ""
+  budgets:
+    description: Further limits on every model, one on each line, as in `params <= 1M`.
+    default: ""
+  base:
+    description: The git revision to compare with; by default a pull request's base. Empty means no comparison.
+    default: ${{ github.event.pull_request.base.sha }}
+  max-growth:
+    description: Limits on growth since the base, one on each line, as in `params=5%`.
+    default: ""
+  sarif:
+    description: A file to write the findings to, for code scanning.
+    default: ""
+  python-version:
+    description: The Python that runs cnnspec, 3.11 or later. Later steps do not see it.
+    default: "3.12"
+
+outputs:
+  report:
+    description: The path of the comparison in Markdown; empty if there was none.
+    value: ${{ steps.gate.outputs.report }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with:
+        python-version: ${{ inputs.python-version }}
+        update-environment: false
+
+    - name: Install cnnspec
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        "$PYTHON" -m venv "$RUNNER_TEMP/cnnspec"
+        scripts="$RUNNER_TEMP/cnnspec/bin"
+        [ -d "$scripts" ] || scripts="$RUNNER_TEMP/cnnspec/Scripts"
+        "$scripts/python" -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
+
+    # Inputs reach the script only as variables, so that nothing in them is run.
+    - id: gate
+      name: Check the specs
+      shell: bash
+      env:
+        PATHS: ${{ inputs.paths }}
+        EXCLUDE: ${{ inputs.exclude }}
+        BUDGETS: ${{ inputs.budgets }}
+        BASE: ${{ inputs.base }}
+        MAX_GROWTH: ${{ inputs.max-growth }}
+        SARIF: ${{ inputs.sarif }}
+      run: |
+        cnnspec="$RUNNER_TEMP/cnnspec/bin/cnnspec"
+        [ -e "$cnnspec" ] || cnnspec="$RUNNER_TEMP/cnnspec/Scripts/cnnspec"
+        # Runs cnnspec with these arguments, then one OPTION for each line of LINES, then the paths.
+        gate() {
+          local option=$1 lines=$2
+          shift 2
+          while read -r line; do [ -z "$line" ] || set -- "$@" "$option=$line"; done <<< "$lines"
+          while read -r line; do [ -z "$line" ] || set -- "$@" "--exclude=$line"; done <<< "$EXCLUDE"
+          set -- "$@" --
+          while read -r line; do [ -z "$line" ] || set -- "$@" "$line"; done <<< "$PATHS"
+          "$cnnspec" "$@"
+        }
+        status=0
+        gate --budget "$BUDGETS" check --format github || status=$?
+        if [ -n "$SARIF" ] && [ "$status" -lt 2 ]; then
+          gate --budget "$BUDGETS" check --format sarif > "$SARIF" || status=$?
+        fi
+        if [ -n "$BASE" ] && [ "$status" -lt 2 ]; then
+          if ! git rev-parse --verify --quiet --end-of-options "$BASE^{commit}" > /dev/null; then
+            git fetch --quiet --no-tags --depth=1 --end-of-options origin "${BASE#origin/}"
+            BASE=FETCH_HEAD
+          fi
+          report="$RUNNER_TEMP/cnnspec-report.md"
+          # The log quotes lines of specs, and the runner must take none of them for a command.
+          token="cnnspec-$RANDOM$RANDOM$RANDOM$RANDOM"
+          echo "::stop-commands::$token"
+          gate --max-growth "$MAX_GROWTH" diff "--base=$BASE" --format markdown 2>&1 > "$report" || status=$?
+          cat "$report"
+          echo "::$token::"
+          cat "$report" >> "$GITHUB_STEP_SUMMARY"
+          echo "report=$report" >> "$GITHUB_OUTPUT"
+        fi
+        exit "$status"

@@ -1,0 +1,161 @@
+"""What differs between two networks, told as the fewest edits rather than by names, which an insertion shifts."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Literal, NamedTuple
+
+from cnnspec.analysis.alignment import Item, Pair, align
+from cnnspec.ir import INPUT, Network, Shape
+from cnnspec.ir.spelling import spell
+
+OUTPUT = "output"
+_MOST_ORIGINS = 16
+
+
+class Step(NamedTuple):
+    """A layer, or the model's `input` or `output`."""
+
+    name: str
+    call: str
+    inputs: tuple[str, ...]
+    shape: Shape
+    params: int = 0
+    buffers: int = 0
+    macs: int = 0
+    family: str = ""
+    label: str = ""
+    """What its author chose of its name: the part that no insertion shifts."""
+
+
+class Change(NamedTuple):
+    old: Step | None
+    new: Step | None
+    rewired: bool = False
+    """Whether it reads something else, beyond the layers that were added or removed just before it."""
+
+    @property
+    def status(self) -> Literal["added", "removed", "changed"]:
+        return "added" if self.old is None else "removed" if self.new is None else "changed"
+
+    @property
+    def step(self) -> Step:
+        step = self.new or self.old
+        assert step
+        return step
+
+    def delta(self, metric: str) -> int:
+        return int(getattr(self.new, metric, 0) - getattr(self.old, metric, 0))
+
+
+@dataclass(frozen=True)
+class Diff:
+    changes: tuple[Change, ...]
+    """The edits, in running order."""
+    affected: tuple[Change, ...]
+    """Layers that are written as before, but whose shape or cost follows from an edit."""
+    renamed: tuple[tuple[Step, Step], ...]
+
+
+def diff(old: Network, new: Network) -> Diff:
+    """No one way to pair layers suits every edit, so it tries a few and keeps the shortest story."""
+    before, after = _steps(old), _steps(new)
+    labels = {step.label for step in before} & {step.label for step in after}
+    fewest = max(1, abs(len(before) - len(after)))
+
+    def doubt(found: Diff) -> tuple[int, int]:
+        """Past the fewest edits possible, a story also pays for rewiring, and for taking one label for another."""
+        excess = len(found.changes) - fewest
+        if excess > 0:
+            excess += sum(change.rewired for change in found.changes)
+            excess += sum(was.label != now.label and was.label in labels for was, now in found.renamed)
+        return excess, len(found.renamed)
+
+    stories = []
+    for pairs in _pairings(before, after):
+        stories.append(_told(before, after, pairs))
+        if doubt(stories[-1]) <= (0, 0):
+            break
+    return min(stories, key=doubt)
+
+
+def _steps(net: Network) -> list[Step]:
+    calls = {key: spell(layer) for key, layer in {id(node.layer): node.layer for node in net.layers}.items()}
+    labels = {"": ""}
+    for scope in net.scopes:
+        labels[scope.path] = labels[scope.parent] + _label(scope.path[len(scope.parent) :], scope.block or "group")
+    steps = [Step(INPUT, spell(net.input), (), net.input.shape)]
+    for node in net.layers:
+        label = labels[node.scope] + _label(node.name[len(node.scope) :], node.kind)
+        costs = node.params, node.buffers, node.macs
+        steps.append(Step(node.name, calls[id(node.layer)], node.inputs, node.shape, *costs, node.layer.family, label))
+    return [*steps, Step(OUTPUT, OUTPUT, net.outputs, ())]
+
+
+def _label(name: str, kind: str) -> str:
+    """A step's own part of its path, without a position, a pass number or a name by kind and count."""
+    words = (part for part in name.split(".") if part and not part.removeprefix(kind).lstrip("_").isdigit())
+    return ".".join(words) + "/"
+
+
+def _pairings(old: Sequence[Step], new: Sequence[Step]) -> Iterator[list[Pair]]:
+    """Each pairs the two inputs and the two outputs."""
+    places = {(step.name, step.family): j for j, step in enumerate(new)}
+    yield [(i, places[key]) for i, step in enumerate(old) if (key := (step.name, step.family)) in places]
+    yield _aligned(old, new, lambda step: (step.call, step.shape, step.label))
+    yield _aligned(old, new, lambda step: step.call)
+    yield _aligned(old, new, lambda step: step.name if step.params else (step.call, step.name.rpartition(".")[0]))
+    backwards = _aligned(old[::-1], new[::-1], lambda step: step.call)
+    yield [(len(old) - 1 - i, len(new) - 1 - j) for i, j in reversed(backwards)]
+
+
+def _aligned(old: Sequence[Step], new: Sequence[Step], key: Callable[[Step], Hashable]) -> list[Pair]:
+    numbers: dict[Hashable, int] = {}
+    before, after = (
+        [Item(numbers.setdefault(key(step), len(numbers)), step.family) for step in steps[1:-1]] for steps in (old, new)
+    )
+    return [(0, 0), *((i + 1, j + 1) for i, j in align(before, after)), (len(old) - 1, len(new) - 1)]
+
+
+def _told(old: Sequence[Step], new: Sequence[Step], pairs: Sequence[Pair]) -> Diff:
+    old_origins = _origins(old, dict(pairs))
+    new_origins = _origins(new, {j: j for _, j in pairs})
+    partners = {j: old[i] for i, j in pairs}
+    removed = _removed_after(old, dict(pairs))
+    changes, affected, renamed = [], [], []
+    for j, step in enumerate(new):
+        if (was := partners.get(j)) is None:
+            changes.append(Change(None, step))
+            continue
+        rewired = len(was.inputs) != len(step.inputs) or any(
+            old_origins[a].isdisjoint(new_origins[b]) for a, b in zip(was.inputs, step.inputs, strict=True)
+        )
+        if rewired or was.call != step.call:
+            changes.append(Change(was, step, rewired))
+        elif (was.shape, was.params, was.buffers, was.macs) != (step.shape, step.params, step.buffers, step.macs):
+            affected.append(Change(was, step))
+        if was.name != step.name:
+            renamed.append((was, step))
+        changes += removed.get(j, ())
+    return Diff(tuple(changes), tuple(affected), tuple(renamed))
+
+
+def _origins(steps: Sequence[Step], pair_at: Mapping[int, int]) -> dict[str, frozenset[int]]:
+    """For each step, its pair; or if it has none, the nearest pairs that it comes from."""
+    origins: dict[str, frozenset[int]] = {}
+    for index, step in enumerate(steps):
+        inherited = chain.from_iterable(origins[name] for name in step.inputs)
+        origins[step.name] = frozenset([pair_at[index]] if index in pair_at else islice(inherited, _MOST_ORIGINS))
+    return origins
+
+
+def _removed_after(old: Sequence[Step], partner_of: Mapping[int, int]) -> dict[int, list[Change]]:
+    """The removals, by the place in the new network of the last step before them that is still there."""
+    removed: dict[int, list[Change]] = {}
+    place = 0
+    for i, step in enumerate(old):
+        if i in partner_of:
+            place = partner_of[i]
+        else:
+            removed.setdefault(place, []).append(Change(step, None))
+    return removed

@@ -1,0 +1,90 @@
+"""Checking many specs in one call, as a gate does."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from cnnspec.checker.api import check_file
+from cnnspec.checker.overrides import Overrides
+from cnnspec.checker.report import Report
+from cnnspec.checker.sources import Reader, identity, read_source
+from cnnspec.diagnostics import CallError, Diagnostic, Mistake, Span
+from cnnspec.diagnostics.wording import counted, listed, nearest
+
+_MOST_PROBLEMS = 30
+
+
+def check_all(specs: Sequence[str], overrides: Overrides, read: Reader = read_source) -> Iterator[Report]:
+    """Each model takes the parameters that it has. A name that none has is a `CallError`, after the last report."""
+    overrides = replace(overrides, only_known=len(specs) > 1)
+    known: set[str] = set()
+    may_hide_names = False
+    for spec in specs:
+        report = check_file(spec, overrides, read)
+        if report.model:
+            model = report.modules[0].file.model
+            known.update(parameter.name.text for parameter in (model.parameters if model else ()))
+        may_hide_names |= not report.model and not report.ok
+        yield _with_budgets_placed(report) if overrides.budgets else report
+    for name in () if may_hide_names else sorted(overrides.parameters.keys() - known):
+        close = nearest(name, known)
+        advice = f"did you mean {close}?" if close else f"they have {listed(sorted(known)) or 'none'}"
+        raise CallError(f"no model here has a parameter `{name}`; {advice}")
+
+
+def no_model(paths: Sequence[str], specs: int, kind: str = "") -> CallError:
+    """A gate that checks nothing must not pass."""
+    found = f"only {counted(specs, 'library', 'libraries')}" if specs else f"no {kind}.cnn file"
+    way_out = "give the models, or their folder" if specs else "hidden folders and environments are passed over"
+    return CallError(f"no model found in {listed(paths)}: there is {found}; {way_out}")
+
+
+def model_span(report: Report) -> Span:
+    """Where to show what is wrong with a model as a whole."""
+    model = report.modules[0].file.model
+    assert model
+    return model.name.span
+
+
+def with_weight_problems(report: Report, weights: str, problems: Sequence[str]) -> Report:
+    if not problems:
+        return report
+    more = [f"... and {len(problems) - _MOST_PROBLEMS:,} more"] if len(problems) > _MOST_PROBLEMS else []
+    mistake = Mistake(
+        "weights-mismatch",
+        f"{weights} does not fit {report.model}",
+        "a layer's label is its name in the checkpoint; change the spec's labels and sizes, or use other weights",
+        label=counted(len(problems), "difference"),
+        notes=(*problems[:_MOST_PROBLEMS], *more),
+    )
+    return replace(report, diagnostics=(*report.diagnostics, mistake.at(model_span(report))))
+
+
+def _with_budgets_placed(report: Report) -> Report:
+    """A budget from the command line is in no file, so its diagnostic moves to the model that broke it."""
+    sources = {module.file.source for module in report.modules}
+
+    def placed(found: Diagnostic) -> Diagnostic:
+        if found.code != "over-budget" or found.span.source in sources:
+            return found
+        note = f"the limit is from --budget '{found.span.text.removeprefix('budget ')}'"
+        return replace(found, span=model_span(report), notes=(note, *found.notes))
+
+    return replace(report, diagnostics=tuple(map(placed, report.diagnostics)))
+
+
+def each_once(by_spec: Iterable[tuple[str, Sequence[Diagnostic]]]) -> list[Diagnostic]:
+    """What several specs say of one place in a library becomes one diagnostic, which names the others."""
+    first: dict[object, Diagnostic] = {}
+    others: dict[object, list[str]] = {}
+    for spec, diagnostics in by_spec:
+        for found in diagnostics:
+            key = (identity(found.path), found.span.start, found.code, found.message)
+            if first.setdefault(key, found) is not found and identity(spec) != key[0]:
+                others.setdefault(key, []).append(str(found.calls[-1].span) if found.calls else spec)
+    return [_with_others(found, key, others) for key, found in first.items()]
+
+
+def _with_others(found: Diagnostic, key: object, others: Mapping[object, Sequence[str]]) -> Diagnostic:
+    if key not in others:
+        return found
+    return replace(found, notes=(*found.notes, f"also reached from {listed(others[key], most=5)}"))

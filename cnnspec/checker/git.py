@@ -1,0 +1,145 @@
+"""Specs as git has them: only the tracked ones, or as they were at a revision."""
+
+import os
+import subprocess
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from cnnspec.checker.discovery import is_passed_over, is_spec, names_a_file
+from cnnspec.checker.sources import decode, identity, read_source
+from cnnspec.diagnostics import CallError, Source
+from cnnspec.syntax.limits import MOST_BYTES
+
+_SUBMODULE = "160000"
+
+
+class Repository:
+    """The repository around some paths, which need not exist any more. A `name` is a path from its root."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    @staticmethod
+    def around(paths: Sequence[str]) -> "Repository":
+        if odd := [path for path in paths if not names_a_file(path)]:
+            raise CallError(f"{odd[0]} is in no git repository; give a file or a folder")
+        start = Path(identity(paths[0]))
+        folder = next(folder for folder in (start, *start.parents) if os.path.isdir(folder))  # noqa: PTH112
+        top = Repository(folder).git("rev-parse", "--show-toplevel", failure=f"cannot use git for {paths[0]}")
+        repository = Repository(Path(identity(os.fsdecode(top).removesuffix("\n"))))
+        if outside := [path for path in paths if repository.name_of(path) is None]:
+            raise CallError(f"{outside[0]} is outside the repository at {repository.root}; give one repository a call")
+        return repository
+
+    def git(self, *arguments: str, stdin: bytes = b"", failure: str = "git failed") -> bytes:
+        try:
+            done = subprocess.run(["git", *arguments], cwd=self.root, input=stdin, capture_output=True)
+        except FileNotFoundError:
+            raise CallError(f"{failure}: git is not installed") from None
+        if done.returncode:
+            reason = done.stderr.decode(errors="replace").strip().removeprefix("fatal: ")
+            raise CallError(f"{failure}: {reason}" if reason else failure)
+        return done.stdout
+
+    def fields(self, *arguments: str) -> list[str]:
+        """The output of a command that has been given `-z`."""
+        return os.fsdecode(self.git(*arguments)).split("\0")[:-1]
+
+    def name_of(self, path: str) -> str | None:
+        """None outside the repository. Links on the way there are followed, but not a link to a spec itself."""
+        file = Path(path)
+        real = Path(identity(str(file.parent)), file.name) if is_spec(path) else Path(identity(path))
+        return real.relative_to(self.root).as_posix() if real.is_relative_to(self.root) else None
+
+    def path_of(self, name: str) -> str:
+        """As it would be typed in the working folder."""
+        file = self.root / name
+        return os.path.relpath(file) if Path.cwd().is_relative_to(self.root) else str(file)
+
+    def specs_among(self, names: Iterable[str], paths: Sequence[str]) -> list[str]:
+        """Those names that `find_specs` would find under the paths."""
+        wanted = {self.name_of(path) for path in paths}
+
+        def is_wanted(name: PurePosixPath) -> bool:
+            tops = (top for top in name.parents if str(top) in wanted)
+            return any(not any(map(is_passed_over, name.relative_to(top).parts)) for top in tops)
+
+        return [name for name in names if name in wanted or (is_spec(name) and is_wanted(PurePosixPath(name)))]
+
+    @cached_property
+    def tracked(self) -> set[str]:
+        return set(self.fields("ls-files", "-z"))
+
+    def tracked_specs(self, paths: Sequence[str]) -> list[str]:
+        if missing := [path for path in paths if not os.path.lexists(path)]:
+            raise CallError(f"cannot read {missing[0]}: No such file or directory")
+        return [self.path_of(name) for name in self._existing(self.tracked, paths)]
+
+    def present_specs(self, paths: Sequence[str]) -> list[str]:
+        """The names of those that a commit could hold, and of those given as files even if git ignores them."""
+        untracked = self.fields("ls-files", "-z", "--others", "--exclude-standard")
+        given = filter(None, map(self.name_of, paths))
+        return self._existing({*self.tracked, *untracked, *given}, paths)
+
+    def _existing(self, names: Iterable[str], paths: Sequence[str]) -> list[str]:
+        files = {name: self.root / name for name in sorted(self.specs_among(names, paths))}
+        return [name for name, file in files.items() if os.path.lexists(file) and not file.is_dir()]
+
+    def read_tracked(self, path: str) -> Source:
+        """A `Reader` that refuses what a fresh clone would lack. A submodule is tracked as a whole."""
+        source = read_source(path)
+        name = self.name_of(path) if names_a_file(path) else None
+        if name and self.tracked.isdisjoint([name, *map(str, PurePosixPath(name).parents)]):
+            raise CallError(f"git does not track {path}, so other checkouts lack it: `git add` it")
+        return source
+
+
+class Revision:
+    """The specs of one commit."""
+
+    def __init__(self, repository: Repository, revision: str) -> None:
+        self._repository = repository
+        self._revision = revision
+        way_out = f"there is no commit `{revision}` in {repository.root}; a shallow clone must fetch it first"
+        arguments = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        self._commit = repository.git(*arguments, failure=way_out).decode().strip()
+        listing = [entry.partition("\t") for entry in repository.fields("ls-tree", "-rz", "--full-tree", self._commit)]
+        self._submodules = {name: about.split()[2] for about, _, name in listing if about.startswith(_SUBMODULE)}
+        self.names = [name for _, _, name in listing if name not in self._submodules]
+        self._contents = dict(self._fetch([name for name in self.names if is_spec(name)]))
+
+    def read(self, path: str) -> Source:
+        """A `Reader`. The zoo, and files outside the repository, are read as they are now."""
+        name = self._repository.name_of(path) if names_a_file(path) else None
+        if name is None:
+            return read_source(path)
+        for folder in map(str, PurePosixPath(name).parents):
+            if folder in self._submodules:
+                return Revision(Repository(self._repository.root / folder), self._submodules[folder]).read(path)
+        if name not in self._contents:
+            self._contents |= self._fetch([name])
+        if (content := self._contents.get(name)) is None:
+            raise CallError(f"{path} did not exist at {self._revision}")
+        return decode(path, content)
+
+    def renames(self) -> dict[str, str]:
+        """The earlier name of each spec that git sees as moved since."""
+        options = ("--name-status", "-z", "--find-renames", "--diff-filter=R", "--no-ext-diff")
+        fields = self._repository.fields("diff", *options, self._commit, "--", ":(top,icase)*.cnn")
+        return dict(zip(fields[2::3], fields[1::3], strict=True))
+
+    def _fetch(self, names: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+        """One process for them all. Each answer is a line, then as many bytes as it says unless it says `missing`."""
+        names = [name for name in names if "\n" not in name and "\0" not in name]
+        requests = b"".join(os.fsencode(f"{self._commit}:{name}\n") for name in names)
+        answers = self._repository.git("cat-file", "--batch", "--follow-symlinks", stdin=requests)
+        start = 0
+        for name in names:
+            end = answers.index(b"\n", start)
+            *_, kind, size = answers[start:end].split()
+            start = end + 1
+            if size.isdigit():
+                if kind == b"blob":
+                    yield name, answers[start : start + min(int(size), MOST_BYTES + 1)]
+                start += int(size) + 1

@@ -1,0 +1,111 @@
+"""Two versions of a spec: two files, or one file now and at a git revision."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from cnnspec.analysis.diff import Diff, diff
+from cnnspec.checker.api import check_file
+from cnnspec.checker.batch import check_all, no_model
+from cnnspec.checker.discovery import is_excluded
+from cnnspec.checker.git import Repository, Revision
+from cnnspec.checker.overrides import Overrides
+from cnnspec.checker.report import Report
+from cnnspec.diagnostics import CallError, SpecError
+from cnnspec.ir import Budget, Network
+
+Status = Literal["added", "deleted", "broken", "mended", "changed", "unchanged"]
+
+
+@dataclass(frozen=True)
+class Versions:
+    old: Report | None
+    new: Report | None
+
+    @property
+    def path(self) -> str:
+        report = self.new or self.old
+        assert report
+        return report.path
+
+    @property
+    def networks(self) -> tuple[Network | None, Network | None]:
+        return self.old.network if self.old else None, self.new.network if self.new else None
+
+    @cached_property
+    def diff(self) -> Diff | None:
+        old, new = self.networks
+        return diff(old, new) if old and new else None
+
+    @cached_property
+    def budgets(self) -> tuple[list[Budget], list[Budget]]:
+        """The limits that went and those that came, so that a reviewer sees one being raised."""
+        old, new = (_limits(net) if self.diff and net else {} for net in self.networks)
+        return [old[key] for key in old if key not in new], [new[key] for key in new if key not in old]
+
+    @cached_property
+    def status(self) -> Status:
+        if self.new is None:
+            return "deleted"
+        if self.new.network is None:
+            return "broken"
+        if self.old is None:
+            return "added"
+        if self.diff is None:
+            return "mended"
+        differences = (self.diff.changes, self.diff.affected, self.diff.renamed, *self.budgets)
+        memories = {net.memory for net in self.networks if net}  # the order of branches alone can move the peak
+        return "changed" if any(differences) or len(memories) > 1 else "unchanged"
+
+
+def _limits(net: Network) -> dict[object, Budget]:
+    return {(b.metric, b.dtype, b.comparison, b.limit, bool(b.scope)): b for b in reversed(net.budgets)}
+
+
+def of_files(old: str, new: str, overrides: Overrides) -> Versions:
+    if old == new == "-":
+        raise CallError("only one of the two specs can come from standard input")
+    before, after = check_all([old, new], overrides)
+    for report in (before, after):
+        if report.ok:
+            report.checked_network()  # refuses a library
+    if before.network is None:
+        raise SpecError(before.diagnostics)
+    return Versions(before, after)
+
+
+def since(base: str, paths: Sequence[str], overrides: Overrides, excluded: Sequence[str] = ()) -> list[Versions]:
+    """Every model under the paths, now or at `base`, and every file that is wrong now."""
+    repository = Repository.around(paths)
+    revision = Revision(repository, base)
+
+    def kept(names: Sequence[str]) -> list[str]:
+        return [path for path in map(repository.path_of, names) if not is_excluded(path, excluded)]
+
+    for path in paths:
+        if not os.path.lexists(path) and not repository.specs_among(revision.names, [path]):
+            raise CallError(f"{path} does not exist, and held no spec at {base}")
+    now, then = kept(repository.present_specs(paths)), kept(repository.specs_among(revision.names, paths))
+    moved = {repository.path_of(new): repository.path_of(old) for new, old in revision.renames().items()}
+    then += [moved[path] for path in now if path in moved and moved[path] not in then]
+    olds = _models(check_file(path, replace(overrides, only_known=True), revision.read) for path in then)
+    news = _models(check_all(now, overrides))
+    if not olds and not news:
+        raise no_model(paths, len({*now, *then}))
+    return sorted(_paired(olds, news, moved), key=lambda versions: versions.path)
+
+
+def _models(reports: Iterator[Report]) -> dict[str, Report]:
+    return {report.path: report for report in reports if report.model or not report.ok}
+
+
+def _paired(olds: dict[str, Report], news: Mapping[str, Report], moved: Mapping[str, str]) -> Iterator[Versions]:
+    """By path; then as git sees a move; then by the model's name, for a move that git has not been told of."""
+    earlier = {path: olds.pop(path, None) or olds.pop(moved.get(path, ""), None) for path in news}
+    by_model = {report.model: path for path, report in olds.items() if report.model}
+    for path, new in news.items():
+        old = earlier[path] or olds.pop(by_model.get(new.model or "", ""), None)
+        yield Versions(old, new)
+    yield from (Versions(old, None) for old in olds.values() if old.model)

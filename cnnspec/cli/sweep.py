@@ -1,0 +1,63 @@
+"""`cnnspec sweep`: which values a spec takes, and what they cost."""
+
+import json
+import sys
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+
+from cnnspec.cli.options import budget_option, spec_argument, spec_options
+from cnnspec.cli.output import terminal_columns
+from cnnspec.cli.progress import progress
+from cnnspec.diagnostics import CallError
+
+if TYPE_CHECKING:
+    from cnnspec.checker import Overrides
+
+
+@click.command("sweep")
+@spec_argument
+@click.argument("ranges", metavar="NAME=VALUES...", nargs=-1, required=True)
+@click.option("--format", "form", type=click.Choice(["text", "json", "csv"]), default="text")
+@budget_option
+@click.option("--all", "everything", is_flag=True, help="Leave no row or reason out of the text.")
+@click.option("--seconds", type=click.IntRange(min=0), default=120, show_default=True, help="Stop after this long.")
+@spec_options
+def command(
+    spec: str,
+    ranges: tuple[str, ...],
+    form: str,
+    budgets: tuple[str, ...],
+    everything: bool,
+    seconds: int,
+    overrides: "Overrides",
+) -> None:
+    """Find which values pass, and their costs.
+
+    NAME is a parameter of the model, or `input` for square input sizes. VALUES is a range (8..256), one with a step
+    (8..256:8) or a factor (8..256:x2), or a list (3,5,7). It fails only if no combination passes.
+    """
+    from cnnspec.checker.sweep import Sweep
+    from cnnspec.views.trials import trials_csv, trials_json, trials_text
+
+    sweep = Sweep(spec, ranges, replace(overrides, budgets=budgets))
+    trials, deadline = [], time.monotonic() + seconds
+    with progress("checking", sweep.size) as advance:
+        for trial in sweep:
+            trials.append(trial)
+            advance(1)
+            if time.monotonic() >= deadline:
+                break
+    if form == "json":
+        click.echo(json.dumps(trials_json(sweep.path, sweep.names, trials)))
+    elif form == "csv":
+        click.echo(trials_csv(sweep.names, trials))
+    else:
+        click.echo(trials_text(sweep.names, trials, terminal_columns(), everything))
+    if len(trials) < sweep.size:
+        raise CallError(
+            f"stopped after {seconds} s, at {len(trials):,} of {sweep.size:,}; use larger steps, or raise --seconds"
+        )
+    sys.exit(1 if all(trial.error for trial in trials) else 0)

@@ -1,0 +1,208 @@
+"""What changed between versions of specs, for a terminal, a pull-request comment or a program."""
+
+import re
+from collections.abc import Iterator, Sequence
+from heapq import nlargest
+from typing import Any
+
+from cnnspec.analysis.costs import show_bytes, show_count
+from cnnspec.analysis.diff import Change, Diff, Step
+from cnnspec.checker.budgets import METRICS
+from cnnspec.checker.growth import GrowthLimit
+from cnnspec.checker.versions import Versions
+from cnnspec.diagnostics.text import printable
+from cnnspec.diagnostics.wording import counted, listed
+from cnnspec.ir.shapes import show
+from cnnspec.views.summary import shortened, show_budget
+from cnnspec.views.table import Column, Table, markdown_code
+
+_TITLES = {"params": "params", "macs": "MACs", "size": "size", "memory": "memory"}
+_MARKS = {"added": "+", "removed": "-", "changed": "!"}  # as in a context diff, which GitHub colours
+_COLOURS = {"+": 32, "-": 31, "!": 33}
+
+_COMMENT_BYTES = 60_000  # GitHub takes 65,536 characters
+_COMMENT_MODELS = 50
+_COMMENT_LINES = 40
+_COMMENT_LINE_LENGTH = 240
+
+
+class Changes:
+    def __init__(self, specs: Sequence[Versions], limits: Sequence[GrowthLimit]) -> None:
+        self._specs = specs
+        self._breaches = {spec.path: list(_breaches(spec, limits)) for spec in specs}
+        self.ok = all(map(self._passes, specs))
+        self._shown = [spec for spec in specs if spec.status != "unchanged" or not self._passes(spec)]
+
+    def _passes(self, spec: Versions) -> bool:
+        return (spec.new is None or spec.new.ok) and not self._breaches[spec.path]
+
+    def text(self, colour: bool = False) -> str:
+        def paint(line: str) -> str:
+            return f"\x1b[{_COLOURS[line[0]]}m{line}\x1b[0m" if colour and line[0] in _COLOURS else line
+
+        sections = []
+        for spec in self._shown:
+            lines = [f"  {paint(printable(line))}" for line in _story(spec)]
+            sections.append("\n".join([printable(_heading(spec)), *lines]))
+            sections += [_totals(spec).text()] if any(spec.networks) and spec.status != "broken" else []
+            sections += [f"error: {printable(spec.path)}: {breach}" for breach in self._breaches[spec.path]]
+        return "\n\n".join([*sections, *self._unchanged()])
+
+    def markdown(self) -> str:
+        """Failures come first, and whatever would not fit in a comment is counted instead."""
+        specs = sorted(self._shown, key=self._passes)
+        columns = [Column("spec", "code"), Column("status", "words"), *(Column(_TITLES[metric]) for metric in METRICS)]
+        rows = [
+            [spec.path[-_COMMENT_LINE_LENGTH:], spec.status if self._passes(spec) else "FAILS", *_overview(spec)]
+            for spec in specs[:_COMMENT_MODELS]
+        ]
+        sections = [f"### cnnspec: {'ok' if self.ok else 'failed'}", *([Table(columns, rows).markdown()] * bool(rows))]
+        room = _COMMENT_BYTES - sum(len(section.encode()) for section in sections)
+        for index, spec in enumerate(specs):
+            section = self._details(spec)
+            if index == _COMMENT_MODELS or (room := room - len(section.encode()) - 2) < 0:
+                sections.append(f"No room for the details of {counted(len(specs) - index, 'more spec')}.")
+                break
+            sections += [section] if section else []
+        return "\n\n".join([*sections, *self._unchanged()])
+
+    def _details(self, spec: Versions) -> str:
+        errors = [found for found in (spec.new.diagnostics if spec.new else ()) if found.severity == "error"]
+        lines = [f"error: {breach}" for breach in self._breaches[spec.path]]
+        lines += [f"error[{found.code}]: {found.span}: {found.message}" for found in errors]
+        lines += _story(spec)
+        if len(lines) > _COMMENT_LINES:
+            lines[_COMMENT_LINES - 1 :] = [f"... and {len(lines) - _COMMENT_LINES + 1:,} more lines"]
+        # No line starts with a backtick, so none can close the fence.
+        body = "\n".join(printable(line)[:_COMMENT_LINE_LENGTH] for line in lines)
+        return body and f"{markdown_code(_heading(spec))}\n\n```diff\n{body}\n```"
+
+    def _unchanged(self) -> list[str]:
+        count = len(self._specs) - len(self._shown)
+        return [f"no change to {counted(count, 'other model' if self._shown else 'model')}"] if count else []
+
+    def as_json(self) -> dict[str, Any]:
+        return {"version": 1, "ok": self.ok, "specs": [self._spec_json(spec) for spec in self._specs]}
+
+    def _spec_json(self, spec: Versions) -> dict[str, Any]:
+        found = spec.diff or Diff((), (), ())
+        totals = {metric: _figures(spec, metric) for metric in METRICS}
+        return {
+            "path": spec.path,
+            "status": spec.status,
+            "ok": self._passes(spec),
+            "old": spec.old and spec.old.as_json(),
+            "new": spec.new and spec.new.as_json(),
+            "delta": {metric: (new or 0) - (old or 0) for metric, (old, new) in totals.items()}
+            if spec.status not in ("broken", "mended")
+            else None,
+            "changes": [_change_json(change) | {"status": change.status} for change in found.changes],
+            "affected": [_change_json(change) for change in found.affected],
+            "renamed": {old.name: new.name for old, new in found.renamed},
+            "growth_errors": self._breaches[spec.path],
+        }
+
+
+def _breaches(spec: Versions, limits: Sequence[GrowthLimit]) -> Iterator[str]:
+    old, new = spec.networks
+    return filter(None, (limit.breach(old, new) for limit in limits if old and new))
+
+
+def _change_json(change: Change) -> dict[str, Any]:
+    fields = ("name", "call", "inputs", "shape", "params", "buffers", "macs")
+    old, new = (step and {field: getattr(step, field) for field in fields} for step in (change.old, change.new))
+    delta = {metric: change.delta(metric) for metric in ("params", "macs")}
+    return {"name": change.step.name, "old": old, "new": new, "rewired": change.rewired, "delta": delta}
+
+
+def _heading(spec: Versions) -> str:
+    moved = f"{spec.old.path} -> " if spec.old and spec.old.path != spec.path else ""
+    edits = counted(len(_folded(spec.diff.changes)), "change") if spec.diff and spec.diff.changes else ""
+    words = {
+        "added": "new",
+        "broken": "does not check",
+        "mended": "did not check before, so there is nothing to compare",
+        "changed": "the same layers",
+    }
+    return f"{moved}{spec.path}: {edits or words.get(spec.status, spec.status)}"
+
+
+def _story(spec: Versions) -> Iterator[str]:
+    if spec.diff is None:
+        return
+    for sign, budgets in zip("-+", spec.budgets, strict=True):
+        yield from (f"{sign} budget {show_budget(budget)}" for budget in budgets)
+    yield from map(_edit_line, _folded(spec.diff.changes))
+    if affected := spec.diff.affected:
+        largest = nlargest(3, affected, key=lambda change: (abs(change.delta("params")), abs(change.delta("macs"))))
+        more = ", ..." if len(affected) > len(largest) else ""
+        names = ", ".join(change.step.name for change in largest) + more
+        yield f"so the shape or cost moves in {counted(len(affected), 'other layer')}: {names}{_costs(affected)}"
+    if renamed := [f"{old.name} to {new.name}" for old, new in spec.diff.renamed if old.params or old.buffers]:
+        yield f"checkpoints need new names for {counted(len(renamed), 'layer')}: {listed(renamed, most=2)}"
+    elif spec.diff.renamed and not spec.diff.changes:
+        yield f"new names for {counted(len(spec.diff.renamed), 'layer')} without weights"
+
+
+def _folded(changes: Sequence[Change]) -> list[list[Change]]:
+    """One edit to a block or a loop shows in each use or pass, under names that differ only in their numbers."""
+    alike: dict[object, list[Change]] = {}
+    for change in changes:
+        calls = (step and step.call for step in (change.old, change.new))
+        alike.setdefault((*calls, change.rewired, re.sub("[0-9]+", "", change.step.name)), []).append(change)
+    return list(alike.values())
+
+
+def _edit_line(alike: Sequence[Change]) -> str:
+    first = alike[0]
+    names = listed([change.step.name for change in alike], most=2)
+    edit = " => ".join(_written(step, first.rewired) for step in (first.old, first.new) if step)
+    edit += " and the like" * (len(alike) > 1 and (first.rewired or len(first.step.inputs) > 1))
+    has_one_shape = len({change.step.shape for change in alike}) == 1 and len(first.step.inputs) > 0
+    shape = f" -> {show(first.step.shape)}" if has_one_shape and first.step.shape else ""
+    return f"{_MARKS[first.status]} {names}: {edit}{shape}{_costs(alike)}"
+
+
+def _written(step: Step, with_inputs: bool) -> str:
+    if step.call in ("add", "mul", "concat", "output"):
+        return f"{step.call}({shortened(', '.join(step.inputs))})"
+    return (f"from({step.inputs[0]}) " if with_inputs else "") + shortened(step.call)
+
+
+def _costs(changes: Sequence[Change]) -> str:
+    deltas = {_TITLES[metric]: sum(change.delta(metric) for change in changes) for metric in ("params", "macs")}
+    costs = ", ".join(f"{delta:+,} {title}" for title, delta in deltas.items() if delta)
+    return costs and f"  ({costs})"
+
+
+def _figures(spec: Versions, metric: str) -> tuple[int | None, int | None]:
+    old, new = (getattr(net, metric, None) for net in spec.networks)
+    return old, new
+
+
+def _percent(old: int | None, new: int | None) -> str:
+    if not old or new is None or old == new:
+        return ""
+    share = (new - old) / old
+    return f"{share:+,.1%}" if abs(share) >= 0.001 else f"{'+' if share > 0 else '-'}<0.1%"
+
+
+def _totals(spec: Versions) -> Table:
+    rows = []
+    for metric in METRICS:
+        old, new = _figures(spec, metric)
+        change = f"{new - old:+,}" if old is not None and new is not None and new != old else ""
+        title = _TITLES[metric] + ", bytes" * (metric in ("size", "memory"))
+        rows.append(
+            [title, *("" if value is None else f"{value:,}" for value in (old, new)), change, _percent(old, new)]
+        )
+    return Table([Column("", "words"), *map(Column, ("old", "new", "change", ""))], rows)
+
+
+def _overview(spec: Versions) -> Iterator[str]:
+    for metric in METRICS:
+        old, new = _figures(spec, metric)
+        brief = show_bytes if metric in ("size", "memory") else show_count
+        figures = " → ".join(brief(value) for value in dict.fromkeys((old, new)) if value is not None)
+        percent = _percent(old, new)
+        yield "" if spec.status == "broken" else figures + (percent and f" ({percent})")

@@ -1,0 +1,55 @@
+"""What `check` prints of many specs. It keeps only their figures and diagnostics, so that memory stays flat."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from cnnspec.checker import Report
+from cnnspec.checker.batch import each_once
+from cnnspec.diagnostics import Diagnostic
+from cnnspec.diagnostics.text import printable, render
+from cnnspec.diagnostics.wording import counted
+
+
+class Verdicts:
+    def __init__(self, reports: Iterable[Report]) -> None:
+        self.specs: list[dict[str, Any]] = []
+        found: list[tuple[str, tuple[Diagnostic, ...]]] = []
+        for report in reports:
+            self.specs.append(report.as_json())
+            found.append((report.path, report.diagnostics))
+        self.diagnostics = each_once(found)
+        self.models = sum(spec["model"] is not None for spec in self.specs)
+        self.failed = sum(not spec["ok"] for spec in self.specs)
+
+    def json(self) -> str:
+        return json.dumps({"version": 1, "specs": self.specs})
+
+    def sarif(self) -> str:
+        from cnnspec.diagnostics.sarif import sarif_log
+
+        return json.dumps(sarif_log(self.diagnostics), indent=2)
+
+    def github(self) -> str:
+        """A path outside an annotation could itself be read as a command, so there is no line for each spec."""
+        from cnnspec.diagnostics.github import annotation
+
+        return "\n".join([*map(annotation, self.diagnostics), self._tally()])
+
+    def text(self, colour: bool = False, quiet: bool = False) -> str:
+        lines = [f"{render(diagnostic, colour)}\n" for diagnostic in self.diagnostics]
+        lines += [_line(spec) for spec in self.specs if not spec["ok"] or (spec["model"] and not quiet)]
+        if len(self.specs) > 1 and (self.failed or not quiet):
+            lines.append(self._tally())
+        return "\n".join(lines)
+
+    def _tally(self) -> str:
+        outcome = f"{self.failed:,} failed" if self.failed else "all ok"
+        return f"checked {counted(self.models, 'model')} in {counted(len(self.specs), 'file')}: {outcome}"
+
+
+def _line(spec: dict[str, Any]) -> str:
+    if spec["ok"]:
+        return f"{printable(spec['path'])}: ok, {spec['params']:,} params, {spec['macs']:,} MACs"
+    errors = sum(diagnostic["severity"] == "error" for diagnostic in spec["diagnostics"])
+    return f"{printable(spec['path'])}: failed, {counted(errors, 'error')}"

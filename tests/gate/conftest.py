@@ -1,0 +1,61 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+LIBRARY = "block unit(filters) { conv(filters, 3) relu }\n"
+MODEL = """import "../lib/blocks.cnn"
+model net(width=8) {
+  input(28x28x1)
+  budget params <= 60K
+  unit(width) -> [26, 26, width]
+  flatten fc(10)
+}
+"""
+
+
+@pytest.fixture
+def write(cli):
+    def write(path, text):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(text, encoding="utf-8")
+
+    return write
+
+
+@pytest.fixture
+def edit(cli):
+    def edit(path, old, new):
+        text = Path(path).read_text(encoding="utf-8")
+        assert old in text
+        Path(path).write_text(text.replace(old, new), encoding="utf-8")
+
+    return edit
+
+
+@pytest.fixture
+def project(write, monkeypatch):
+    """A model in one folder that imports a library from another."""
+    monkeypatch.delenv("GITHUB_WORKSPACE", raising=False)
+    write("lib/blocks.cnn", LIBRARY)
+    write("models/net.cnn", MODEL)
+
+
+@pytest.fixture
+def git(project, tmp_path, monkeypatch):
+    """Commits the project to a repository that none of the user's settings reach."""
+    for name in [name for name in os.environ if name.startswith("GIT_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
+
+    def git(*arguments, check=True):
+        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", *map(str, arguments)]
+        return subprocess.run(command, check=check, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    git("init", "-q", "-b", "main")
+    git("add", ".")
+    git("commit", "-m", "Start")
+    return git

@@ -1,0 +1,78 @@
+import csv
+import json
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+
+from cnnspec.checker.sources import zoo_names
+from cnnspec.views.table import Column, Table, csv_text
+
+MODELS = [name for name in zoo_names() if name != "blocks"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_text_fits_80_columns_and_cuts_no_name(cli, name):
+    text = cli("summary", f"zoo:{name}").stdout
+    report = json.loads(cli("summary", f"zoo:{name}", "--format", "json").stdout)
+    assert max(map(len, text.splitlines())) <= 80
+    assert {layer["name"] for layer in report["layers"]} <= set(text.split())
+    assert f"{report['params']:,}" in text
+    assert f"{report['macs']:,}" in text
+
+
+def test_json_has_the_agreed_keys(cli):
+    report = json.loads(cli("summary", "zoo:lenet5", "--format", "json").stdout)
+    first = {"name": "conv1", "kind": "conv", "shape": [28, 28, 6], "params": 456, "macs": 352800}
+    assert report["layers"][0].items() >= (first | {"receptive_field": [5, 5], "macs_share": 0.541337}).items()
+    assert (report["params"], report["outputs"]) == (62006, [[10]])
+
+
+@pytest.mark.parametrize(("depth", "rows"), [(1, 10), (2, 14), (3, 65), (4, 68), (99, 68)])
+def test_every_depth_sums_to_the_totals(cli, depth, rows):
+    records = list(
+        csv.DictReader(cli("summary", "zoo:resnet18", "--depth", depth, "--format", "csv").stdout.splitlines())
+    )
+    assert len(records) == rows
+    totals = [sum(int(record[key]) for record in records) for key in ("params", "buffers", "macs")]
+    assert totals == [11_689_512, 9_600, 1_814_073_344]
+    assert {name for record in records for name in record["inputs"].split()} <= {"input", *(r["name"] for r in records)}
+
+
+def test_a_folded_row_has_its_scopes_output_not_its_last_layers(cli):
+    spec = "model m { input(8x8x1) g: { a: conv(2, 3) side: maxpool(2) from(a) } output(g, g.side) }"
+    (row,) = json.loads(cli("summary", "-", "--depth", 1, "--format", "json", stdin=spec).stdout)["layers"]
+    assert (row["shape"], row["receptive_field"], row["layers"]) == ([6, 6, 2], [3, 3], 2)
+
+
+def test_a_model_over_budget_still_gets_its_table(cli):
+    result = cli("summary", "zoo:lenet5", "--set", "classes=1000")
+    assert result.exit_code == 1
+    assert "fc(1000)" in result.stdout
+    assert "params <= 100,000: BROKEN at 146,156" in result.stdout
+    assert "error[over-budget]" in result.stderr
+
+
+@pytest.mark.parametrize("form", ["text", "csv", "markdown", "latex", "json"])
+def test_no_layers_a_wrong_spec_and_a_library(cli, form):
+    assert cli("summary", "-", "--format", form, stdin="model m { input(4) identity }").exit_code == 0
+    assert cli("summary", "zoo:blocks", "--format", form).exit_code == 2
+    result = cli("summary", "-", "--format", form, stdin="model m { input(4x4x1) fc(2) }")
+    assert result.exit_code == 1
+    assert "flatten" in (result.stdout if form == "json" else result.stderr)
+
+
+def test_latex_escapes_names(cli):
+    text = cli("summary", "-", "--format", "latex", stdin="model m { input(4) my_head: fc(2) }").stdout
+    assert r"my\_head & fc & 2 & 10 & 100 & 8 & 100 & 1 \\" in text
+
+
+@pytest.mark.parametrize("text", ["a|b", "`x` ``y", "<b>&amp;</b>", "[a](b) *c* _d_ ![e](f)", "back\\", "~~g~~"])
+def test_a_cell_stays_text_in_markdown_and_html(text):
+    table = Table([Column("a", "code"), Column("b", "words")], [[text, text]])
+    for page in (MarkdownIt("gfm-like", {"linkify": False}).render(table.markdown()), table.html()):
+        assert ["".join(cell.itertext()) for cell in ElementTree.fromstring(page).iter("td")] == [text, text]
+
+
+def test_csv_holds_no_formula():
+    assert csv_text(["a"], [["=1+1"], ["-1.5"], ["-1+2"], [-3]]) == "a\n'=1+1\n-1.5\n'-1+2\n-3"
