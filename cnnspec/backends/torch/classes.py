@@ -69,7 +69,7 @@ class ClassBody:
         statements = [Guarded(Statement("", Code("super().__init__()")), everyone, "")] * (self.base == "nn.Module")
         for _, group in groupby(self._init, key=lambda guarded: guarded.uses):
             run = list(group)
-            absent = (guarded.place for guarded in run if guarded.statement.before[5:-3] in self._tested)
+            absent = (guarded.place for guarded in run if guarded.statement.before and guarded.place in self._tested)
             statements += [Guarded(Statement(f"self.{name} = ", None), everyone, name) for name in absent] + run
         for uses, flag in self._flags.items():
             condition = Code(self.signature.condition(flag.removeprefix("use_"), uses))
@@ -114,12 +114,10 @@ class ClassBody:
 
     def _lines(self, statements: list[Guarded], test: Callable[[Guarded], str]) -> Iterator[str]:
         everyone = self.signature.everyone
-        otherwise = None
         for uses, group in groupby(statements, key=lambda guarded: guarded.uses):
             run = list(group)
             if uses != everyone:
-                yield f"{_BODY}else:" if uses == otherwise else f"{_BODY}if {test(run[0])}:"
-            otherwise = None if uses == otherwise else everyone - uses
+                yield f"{_BODY}if {test(run[0])}:"
             for (before, value, comment), _, _ in run:
                 yield from lay_out(_BODY + INDENT * (uses != everyone), before, value, comment=comment)
 

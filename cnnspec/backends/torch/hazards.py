@@ -12,7 +12,6 @@ _DISPOSABLE = (
     *(layers.BatchNorm, layers.GroupNorm, layers.Merge),
 )
 _KEEPS_NO_SIZE = (layers.GlobalAvgPool, layers.GlobalMaxPool, layers.AdaptiveAvgPool, layers.Crop, layers.Reshape)
-_BROADCASTS = (layers.Scale, layers.Normalize, layers.Add, layers.Mul)
 
 
 @dataclass(frozen=True)
@@ -112,11 +111,17 @@ def _sizes(net: Network) -> tuple[dict[str, _Size], set[str]]:
     return sizes, checked
 
 
+def _broadcasts(node: Node) -> bool:
+    if isinstance(node.layer, layers.Normalize):
+        return len(node.layer.mean) + len(node.layer.std) > 2
+    return isinstance(node.layer, layers.Scale | layers.Add | layers.Mul)
+
+
 def _pinned(net: Network, sizes: dict[str, _Size]) -> set[str]:
     reaches_broadcast: set[str] = set()
     for node in reversed(net.layers):
         passes_on = node.name in reaches_broadcast and not isinstance(node.layer, layers.Fc | layers.Reshape)
-        if passes_on or isinstance(node.layer, _BROADCASTS):
+        if passes_on or _broadcasts(node):
             reaches_broadcast.update(node.inputs)
     flattens = (node for node in net.layers if isinstance(node.layer, layers.Flatten))
     return {node.name for node in flattens if node.name in reaches_broadcast and sizes[node.inputs[0]]}

@@ -65,7 +65,7 @@ class PaddedConv2d(nn.Conv2d):
         self.sides = sides
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._conv_forward(F.pad(x, self.sides), self.weight, self.bias)
+        return F.conv2d(F.pad(x, self.sides), self.weight, self.bias, self.stride, 0, self.dilation, self.groups)
 
 
 class MaskedConv2d(PaddedConv2d):
@@ -81,7 +81,8 @@ class MaskedConv2d(PaddedConv2d):
         self.register_buffer("unconnected", unconnected, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._conv_forward(F.pad(x, self.sides), self.weight.masked_fill(self.unconnected, 0.0), self.bias)
+        weight = self.weight.masked_fill(self.unconnected, 0.0)
+        return F.conv2d(F.pad(x, self.sides), weight, self.bias, self.stride, 0, self.dilation)
 
 
 class CroppedConvTranspose2d(nn.ConvTranspose2d):
@@ -233,7 +234,7 @@ class Reshape(nn.Module):
         self.sample = sample
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.flatten(1).unflatten(1, self.sample)
+        return torch.unflatten(x.flatten(1), 1, self.sample)
 
 
 class CenterCrop(nn.Module):
@@ -270,4 +271,4 @@ class ChannelShuffle(nn.Module):
         self.groups = groups
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.unflatten(1, (self.groups, -1)).transpose(1, 2).flatten(1, 2)
+        return torch.unflatten(x, 1, (self.groups, -1)).transpose(1, 2).flatten(1, 2)

@@ -10,6 +10,7 @@ from cnnspec.ir import Node, Window, layers
 from cnnspec.ir.shapes import channels_first, plane
 
 _NO_SIDES = (0, 0, 0, 0)
+_PADS = {"zeros": "nn.ZeroPad2d", "reflect": "nn.ReflectionPad2d", "replicate": "nn.ReplicationPad2d"}
 _MOST_OPERANDS = 6
 
 
@@ -50,8 +51,8 @@ def lower(node: Node, in_place: bool = False, pinned: bool = False) -> Call:
             eps, affine = ("eps", layer.eps, 1e-5), ("elementwise_affine", layer.affine, True)
             return call("LayerNorm2d" if is_image else "nn.LayerNorm", eps, affine, channels=channels)
         case layers.Lrn():
-            options = ("alpha", layer.alpha, 1e-4), ("beta", layer.beta, 0.75), ("k", layer.k, 1.0)
-            return call("nn.LocalResponseNorm", *options, size=layer.size)
+            constants = ("alpha", layer.alpha, 1e-4), ("beta", layer.beta, 0.75), ("k", layer.k, 1.0)
+            return call("nn.LocalResponseNorm", *constants, size=layer.size)
         case layers.Scale():
             return call("Scale", ("init", float(layer.init), 1.0), ("bias", layer.bias, False), channels=channels)
         case layers.Normalize():
@@ -93,10 +94,7 @@ def lower(node: Node, in_place: bool = False, pinned: bool = False) -> Call:
         case layers.Upsample():
             return _upsample(layer)
         case layers.Pad():
-            callee = {"zeros": "nn.ZeroPad2d", "reflect": "nn.ReflectionPad2d", "replicate": "nn.ReplicationPad2d"}[
-                layer.mode
-            ]
-            return call(callee, padding=_pair(_sides(layer.padding)))
+            return call(_PADS[layer.mode], padding=_pair(_sides(layer.padding)))
         case layers.Crop():
             return call("CenterCrop", height=layer.size[0], width=layer.size[1])
         case layers.Slice():

@@ -19,7 +19,7 @@ _TORCH_IMPORTS = (
 def library() -> dict[str, str]:
     """The text of each definition, by name. It is read and not imported, since that would need PyTorch."""
     text = files(__package__).joinpath("library.py").read_text(encoding="utf-8")
-    definitions = text.rstrip().split("\n\n\n")[1:]
+    definitions = re.sub(r"  # type: .*", "", text).rstrip().split("\n\n\n")[1:]
     return {re.findall(r"^(?:class|def) (\w+)", definition, re.MULTILINE)[0]: definition for definition in definitions}
 
 

@@ -128,8 +128,9 @@ def _connect(parts: dict[str, Part], outputs: tuple[str, ...]) -> None:
             part.outputs = [part.path]
         elif part is not root:
             last = next(reversed(part.children.values()))
-            part.inputs = in_order(entering[part], part.block and part.block.input)
-            part.outputs = in_order(leaving[part], part.block and part.block.output) or last.outputs[:1]
+            main_input, main_output = (part.block.input, part.block.output) if part.block else (None, None)
+            part.inputs = in_order(entering[part], main_input)
+            part.outputs = in_order(leaving[part], main_output) or last.outputs[:1]
 
 
 def _is_chain(part: Part) -> bool:

@@ -1,0 +1,84 @@
+"""`cnnspec eval`."""
+
+import json
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from cnnspec.checker import Overrides
+from cnnspec.cli.options import load_network, spec_argument, spec_options
+from cnnspec.cli.progress import progress
+from cnnspec.cli.train import DATA_HELP, Number
+from cnnspec.diagnostics.text import printable
+
+if TYPE_CHECKING:
+    from cnnspec.data.datasets.examples import Split
+
+_MOST_LISTED = 20
+
+
+@click.command()
+@spec_argument
+@click.option("--data", "path", type=Path, metavar="PATH", required=True, help=DATA_HELP)
+@click.option("--weights", metavar="FILE", help="A .safetensors, .pt or .pth file. A spec without weights needs none.")
+@click.option(
+    "--split", "asked", type=click.Choice(["test", "validation", "train"]), help="By default, the first of these."
+)
+@click.option("--labels", metavar="FILE", help="The network's classes, by name. By default, the weights file's.")
+@click.option("--min-accuracy", type=Number(0, 1), metavar="X", help="Exit with status 1 below this, as in 0.9.")
+@click.option("--backend", type=click.Choice(["numpy", "torch"]), help="By default PyTorch, if it is installed.")
+@click.option("--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. PyTorch takes a GPU if there is one.")
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@spec_options
+def command(
+    spec: str,
+    path: Path,
+    weights: str | None,
+    asked: "Split | None",
+    labels: str | None,
+    min_accuracy: float | None,
+    backend: str | None,
+    device: str | None,
+    form: str,
+    overrides: Overrides,
+) -> None:
+    """Measure a classifier's accuracy."""
+    from cnnspec.data.datasets import open_data
+    from cnnspec.running.engine import given_weights, start_engine
+    from cnnspec.training.evaluation import choose_split, evaluate, right_answers
+    from cnnspec.training.task import named_classes
+
+    net = load_network(spec, overrides)
+    arrays, names = given_weights(net, weights), named_classes(net, labels, weights)
+    data = open_data(path, net.input)
+    split = choose_split(data, asked)
+    answers = right_answers(net, data, split, names)
+    engine = start_engine(
+        net, arrays, backend or ("torch" if find_spec("torch") or device not in (None, "cpu") else "numpy"), device
+    )
+    with progress(f"evaluating on {engine.backend}, {engine.device}", len(answers)) as advance:
+        tally = evaluate(engine, data.splits[split], answers, advance)
+
+    if names is None and data.names and len(data.names) == len(tally.examples):
+        names = data.names
+    classes = [
+        {"class": number, "name": names[number] if names else None, "correct": correct, "examples": examples}
+        for number, (correct, examples) in enumerate(zip(tally.correct, tally.examples, strict=True))
+        if examples
+    ]
+    ok = min_accuracy is None or tally.accuracy >= min_accuracy
+    if form == "json":
+        totals = {"accuracy": tally.accuracy, "correct": sum(tally.correct), "examples": len(answers), "split": split}
+        about = {"model": net.name, "backend": engine.backend, "device": engine.device}
+        click.echo(json.dumps({"version": 1, "ok": ok, **totals, **about, "classes": classes}))
+    else:
+        which = "examples, with no test split among them" if split == "all" else f"{split} examples"
+        click.echo(f"accuracy {tally.accuracy:.4f}: {sum(tally.correct):,} of {len(answers):,} {which}")
+        for number, share in tally.weakest(_MOST_LISTED):
+            click.echo(f"  {share:.4f}  {printable(names[number]) if names else number}")
+    if not ok:
+        click.echo(f"error: the accuracy, {tally.accuracy:.6g}, is below --min-accuracy {min_accuracy:g}", err=True)
+        sys.exit(1)

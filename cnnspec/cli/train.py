@@ -1,0 +1,61 @@
+"""`cnnspec train`."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cnnspec.checker import Overrides
+from cnnspec.cli.options import load_network, spec_argument, spec_options
+from cnnspec.cli.progress import progress
+from cnnspec.diagnostics import require
+from cnnspec.diagnostics.text import printable
+
+DATA_HELP = "A folder of IDX files, an .npz file, or a folder of class folders."
+
+
+class Number(click.FloatRange):
+    """A range alone lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number: float = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+@click.command()
+@spec_argument
+@click.option("--data", type=Path, metavar="PATH", required=True, help=DATA_HELP)
+@click.option("-o", "--output", type=Path, metavar="FILE", required=True, help="The .safetensors file to write.")
+@click.option("--epochs", type=click.IntRange(1), metavar="N", help="Passes over the data.  [default: 10]")
+@click.option("--batch-size", type=click.IntRange(1), metavar="N", help="By default 64, or less for little data.")
+@click.option("--lr", type=Number(0, min_open=True), metavar="X", help="Peak learning rate. By default, from the size.")
+@click.option("--seed", type=int, metavar="N", help="For the first weights, shuffling and dropout.  [default: 0]")
+@click.option("--weights", type=Path, metavar="FILE", help="Fine-tune these, with a new last layer for other classes.")
+@click.option("--labels", type=Path, metavar="FILE", help="Names for numbered classes, one a line or as JSON.")
+@click.option("--resume", is_flag=True, help="Go on from the checkpoint beside the output.")
+@click.option("--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. By default, a GPU if there is one.")
+@click.option("--plot", type=Path, metavar="FILE", help="Draw the loss and accuracy, as .svg or .png.")
+@spec_options
+def command(spec: str, overrides: Overrides, device: str | None, plot: Path | None, **asked: Any) -> None:
+    """Train a classifier, and write its weights."""
+    net = load_network(spec, overrides)
+    require("train", "torch")
+    from cnnspec.training.curves import check_plot_path, save_curves
+    from cnnspec.training.run import Listener, Request, check_writable, describe, train
+    from cnnspec.training.team import joined
+
+    request = Request(**asked)
+    with joined(device) as team:
+        if plot and team.leads:
+            check_plot_path(plot)
+            check_writable(plot)
+        listener = Listener(lambda line: click.echo(printable(line), file=sys.stderr), progress)
+        record = train(net, request, team, listener if team.leads else Listener())
+    if team.leads:
+        if plot:
+            save_curves(plot, record.history)
+        click.echo(f"{printable(str(request.output))}: {describe(record.history[-1])}")

@@ -1,0 +1,26 @@
+"""Labelled data for classifiers: IDX files, an .npz archive, or a folder of class folders."""
+
+from pathlib import Path
+
+from cnnspec.data.checkpoint import PathLike
+from cnnspec.data.datasets.examples import DataSet, Examples
+from cnnspec.data.datasets.folders import open_folders
+from cnnspec.data.datasets.idx import idx_files, open_idx
+from cnnspec.data.datasets.npz import open_npz
+from cnnspec.diagnostics import CallError
+from cnnspec.ir import Input
+
+__all__ = ["DataSet", "Examples", "open_data"]
+
+
+def open_data(path: PathLike, spec: Input) -> DataSet:
+    """Reads the labels. A split's images are not read until they are needed."""
+    place = Path(path)
+    if place.is_dir():
+        files = idx_files(place) or idx_files(place / "raw")  # torchvision downloads into raw/.
+        return open_idx(place, files, spec) if files else open_folders(place, spec)
+    if not place.exists():
+        raise CallError(f"cannot read {path}: no such file or folder")
+    if place.suffix.lower() != ".npz":
+        raise CallError(f"cannot read data from {path}: give a folder of IDX files or of class folders, or an .npz")
+    return open_npz(place, spec)

@@ -1,0 +1,108 @@
+"""A folder for each class, perhaps inside a folder for each split. Images are streamed, so any number will do."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnnspec.data.datasets.examples import SPLITS, DataSet, Examples, Indices, Split
+from cnnspec.data.images import check_takes_images, find_images, normalise, read_pixels
+from cnnspec.diagnostics import CallError
+from cnnspec.diagnostics.wording import listed
+from cnnspec.ir import Input
+from cnnspec.ir.shapes import channels_first
+
+KEPT_BYTES = 48 * 2**20
+"""The first images of a split stay in memory once decoded, up to this much."""
+
+_MOST_READERS = 16
+_ARCHIVE_LITTER = ("__MACOSX", "@eaDir", "__pycache__")
+
+
+class FolderExamples(Examples):
+    def __init__(self, folders: dict[str, Path], names: list[str], spec: Input) -> None:
+        self.spec = spec
+        self.files: list[str] = []
+        counts = []
+        for name in names:
+            found = find_images([folders[name]]) if name in folders else []
+            self.files += map(str, found)
+            counts.append(len(found))
+        self.labels = np.repeat(np.arange(len(names), dtype=np.int64), counts)
+        room = min(len(self), KEPT_BYTES // prod(spec.shape))
+        self._kept = np.empty((room, *channels_first(spec.shape)), np.uint8)
+        self._is_kept = np.zeros(len(self), bool)
+
+    def batches(self, selections: Iterable[Indices]) -> Iterator[NDArray[np.float32]]:
+        """Each batch is decoded, on several threads, while the one before it is in use."""
+        with ThreadPoolExecutor(min(_MOST_READERS, os.cpu_count() or 1)) as readers:
+            ahead = None
+            for selection in selections:
+                started = selection, {i: readers.submit(self._decode, i) for i in selection[~self._is_kept[selection]]}
+                if ahead:
+                    yield self._collect(*ahead)
+                ahead = started
+            if ahead:
+                yield self._collect(*ahead)
+
+    def _decode(self, index: int) -> NDArray[Any]:
+        pixels = read_pixels(self.files[index], self.spec)
+        if index < len(self._kept) and pixels.dtype == np.uint8:
+            self._kept[index], self._is_kept[index] = pixels, True
+        return pixels
+
+    def _collect(self, selection: Indices, decoding: dict[int, Future[NDArray[Any]]]) -> NDArray[np.float32]:
+        images = [decoding[index].result() if index in decoding else self._kept[index] for index in selection]
+        if all(image.dtype == np.uint8 for image in images):
+            return normalise(np.stack(images), self.spec)
+        return np.stack([normalise(image, self.spec) for image in images])
+
+
+def open_folders(root: Path, spec: Input) -> DataSet:
+    folders = _folders(root)
+    if not folders:
+        raise CallError(f"{root} holds no IDX files, such as train-images-idx3-ubyte.gz, and no folder for each class")
+    check_takes_images(spec)
+    layout = _splits(root, folders) or {"all": folders}
+    names = sorted(layout.get("train") or {name for classes in layout.values() for name in classes})
+    for classes in layout.values():
+        if unknown := sorted(classes.keys() - set(names)):
+            raise CallError(f"{classes[unknown[0]]} is not a class of the training split, which has {listed(names)}")
+    if all(name.isdecimal() for name in names):
+        names.sort(key=int)
+    return DataSet(root, {split: FolderExamples(classes, names, spec) for split, classes in layout.items()}, names)
+
+
+def _splits(root: Path, folders: dict[str, Path]) -> dict[Split, dict[str, Path]]:
+    """The class folders of each split. A folder of loose images, as a competition's test set is, has no labels.
+
+    Without folders inside, `train` may also be a class: the vehicle.
+    """
+    layout: dict[Split, dict[str, Path]] = {}
+    named = {name: split for name in folders if (split := SPLITS.get(name.lower()))}
+    for name, split in named.items():
+        if classes := _folders(folders[name]):
+            if split in layout:
+                raise CallError(f"{root} has two folders for the {split} split: keep one")
+            layout[split] = classes
+    if not layout and "train" in named.values() and len(named) == len(folders):
+        raise CallError(f"{root} has {listed(named)}, but no folder for each class inside")
+    if len(named) == 1 and (others := sorted(folders.keys() - named.keys())) and layout:
+        raise CallError(
+            f"is {folders[min(named)]} a split, or a class beside {listed(others, most=3)}? "
+            "Give that folder itself as the data, or put all the class folders inside a folder called train"
+        )
+    return layout
+
+
+def _folders(parent: Path) -> dict[str, Path]:
+    """By name, composed: macOS may spell an accent as a separate character."""
+    with os.scandir(parent) as listing:
+        names = [entry.name for entry in listing if entry.is_dir() and entry.name not in _ARCHIVE_LITTER]
+    return {unicodedata.normalize("NFC", name): parent / name for name in sorted(names) if not name.startswith(".")}

@@ -1,0 +1,1 @@
+"""Training and evaluating classifiers. Evaluating needs no PyTorch, so this imports nothing."""

@@ -1,0 +1,71 @@
+"""How often a classifier is right, on either backend."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cnnspec.data.datasets import DataSet, Examples
+from cnnspec.data.datasets.examples import Indices, Split
+from cnnspec.diagnostics import CallError
+from cnnspec.diagnostics.wording import listed, nearest
+from cnnspec.ir import Network
+from cnnspec.running.engine import Engine
+from cnnspec.training.task import check_classes, class_count
+
+
+@dataclass(frozen=True)
+class Tally:
+    """For each of the network's classes, how many examples it has and how many of those were told right."""
+
+    examples: list[int]
+    correct: list[int]
+
+    @property
+    def accuracy(self) -> float:
+        return sum(self.correct) / sum(self.examples)
+
+    def weakest(self, most: int) -> list[tuple[int, float]]:
+        """The classes with the lowest accuracy, and that accuracy, the lowest first."""
+        shares = [(number, self.correct[number] / count) for number, count in enumerate(self.examples) if count]
+        return sorted(shares, key=lambda entry: entry[1])[:most]
+
+
+def choose_split(data: DataSet, asked: Split | None) -> Split:
+    """By default, the one that training is least likely to have seen."""
+    order: tuple[Split, ...] = (asked,) if asked else ("test", "validation", "all", "train")
+    for split in order:
+        if split in data.splits:
+            return split
+    raise CallError(f"{data.path} has no {asked} split, only {listed(data.splits)}")
+
+
+def right_answers(net: Network, data: DataSet, split: Split, names: list[str] | None) -> Indices:
+    """Each example's class among the network's, whose `names` may be known. The data need not have them all."""
+    labels, outputs = data.splits[split].labels, class_count(net)
+    if data.names and names:
+        places = {name: place for place, name in enumerate(names)}
+        if places.keys() >= set(data.names):
+            return np.array([places[name] for name in data.names], np.int64)[labels]
+        if not all(map(str.isdecimal, data.names)) or all(map(str.isdecimal, names)):
+            unknown = next(name for name in data.names if name not in places)
+            likely = f"; is it {match!r}?" if (match := nearest(unknown, names)) else ""
+            raise CallError(f"{data.path} has the class {unknown!r}, but the weights know {listed(names)}{likely}")
+    if data.names and all(name.isdecimal() and int(name) < outputs for name in data.names):
+        return np.array(list(map(int, data.names)), np.int64)[labels]
+    if data.names or data.classes > outputs or "train" in data.splits or outputs == 1:
+        check_classes(net, data)
+    return labels
+
+
+def evaluate(engine: Engine, examples: Examples, answers: Indices, advance: Callable[[int], None]) -> Tally:
+    selections = np.split(examples.everything, range(engine.batch_size, len(examples), engine.batch_size))
+    guesses = []
+    for x in examples.batches(selections):
+        scores = engine.run(x)[0].reshape(len(x), -1)
+        if np.isnan(scores).any():
+            raise CallError("the network's scores are NaN, so they name no class: check the weights")
+        guesses.append(scores.argmax(1))
+        advance(len(x))
+    right = answers[np.concatenate(guesses) == answers]
+    return Tally(*(np.bincount(counted, minlength=scores.shape[1]).tolist() for counted in (answers, right)))

@@ -1,0 +1,61 @@
+"""The fast loop does what the usual one does."""
+
+import numpy as np
+import pytest
+import torch
+
+import cnnspec
+from cnnspec.data.datasets.arrays import ArrayExamples
+from cnnspec.training.settings import WEIGHT_DECAY, Settings, hold_out
+from cnnspec.training.shortcuts import QuickDropout
+from cnnspec.training.team import Team
+from cnnspec.training.trainer import Selection, Trainer
+
+
+def test_steps_match_pytorchs_adamw_on_the_plain_module():
+    net = cnnspec.loads(
+        """model m {
+          input(8x8x3) conv(4, 3, padding=same, bias=false) batchnorm relu maxpool(2)
+          add { | conv(4, 1) relu6 maxpool(2) | avgpool(2) } flatten fc(3)
+        }"""
+    )
+    random, weights = np.random.default_rng(0), cnnspec.init_weights(net)
+    x, labels = random.normal(size=(12, 3, 8, 8)).astype(np.float32), np.arange(12) % 3
+    examples, settings = ArrayExamples("x", lambda: x, labels, net.input), Settings(4, 12, 0.02, seed=0)
+    state = torch.get_rng_state()
+    trainer = Trainer(net, weights, settings, Team(torch.device("cpu")))
+    module = cnnspec.to_torch(net, weights)
+    optimizer = torch.optim.AdamW(
+        {"params": [parameter], "weight_decay": WEIGHT_DECAY * (parameter.dim() > 1)}
+        for parameter in module.parameters()
+    )
+    for epoch in range(4):
+        score = trainer.train(Selection(examples, examples.everything), epoch, lambda done: None)
+        for group in optimizer.param_groups:
+            group["lr"] = settings.learning_rate((epoch + 0.5) / 4)
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(module(torch.from_numpy(x)), torch.from_numpy(labels))
+        loss.backward()
+        optimizer.step()
+        assert score.loss == pytest.approx(loss.item(), rel=1e-4)
+    torch.testing.assert_close(trainer.module.state_dict(), module.state_dict(), atol=1e-4, rtol=1e-4)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("shape", [(999, 101), (333, 3, 9, 11)])
+def test_quick_dropout_drops_at_its_rate_everywhere(shape):
+    torch.manual_seed(0)
+    layer, x = QuickDropout(0.3), torch.ones(shape)
+    dropped = layer(x)
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7], rel=1e-4)
+    assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.005)
+    for place in range(4):
+        assert dropped.movedim(1, -1).flatten()[place::4].mean() == pytest.approx(1, abs=0.02)
+    assert layer.eval()(x) is x
+
+
+def test_each_class_is_held_out_in_proportion_and_none_whole():
+    labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [200, 50, 1]))
+    learning, held_out = hold_out(labels, np.random.default_rng(0))
+    assert sorted([*learning, *held_out]) == list(range(251))
+    assert np.bincount(labels[held_out], minlength=3).tolist() == [20, 5, 0]
