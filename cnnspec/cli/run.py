@@ -1,9 +1,9 @@
 """`cnnspec run`."""
 
-import json
 import sys
 import warnings
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import click
@@ -18,18 +18,34 @@ from cnnspec.diagnostics.wording import counted
 MANY = 10
 """Past this many samples, each gets one line."""
 
+inputs_argument = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+weights_option = click.option(
+    "--weights", metavar="FILE", help="A .safetensors, .pt or .pth file, if the spec has weights."
+)
+labels_option = click.option(
+    "--labels", metavar="FILE", help="Class names, one a line or as JSON; or else the weights'."
+)
+
+
+@contextmanager
+def quiet_decoding() -> Iterator[None]:
+    """Pillow warns about odd metadata and large sizes, which do not change the result."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")
+        yield
+
 
 @click.command()
 @spec_argument
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@click.option("--weights", metavar="FILE", help="A .safetensors, .pt or .pth file. A spec without weights needs none.")
+@inputs_argument
+@weights_option
 @click.option(
     "--backend",
     type=click.Choice(["numpy", "torch"]),
     help="By default NumPy, which starts at once; PyTorch, if installed, for a job of more than a few seconds.",
 )
 @click.option("--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. PyTorch takes a GPU if there is one.")
-@click.option("--labels", metavar="FILE", help="Class names, one a line or as JSON. By default, the weights file's.")
+@labels_option
 @click.option("--layer", "layers", metavar="NAME", multiple=True, help="Give this layer's output. May be repeated.")
 @click.option("--top", type=click.IntRange(1), metavar="N", help=f"Classes to show: 5, or 1 past {MANY} samples.")
 @click.option("--batch-size", type=click.IntRange(1), metavar="N", help="By default, chosen from the model's memory.")
@@ -56,7 +72,7 @@ def command(
     from cnnspec.data.memory import refuse_if_too_large
     from cnnspec.data.samples import Samples
     from cnnspec.running.engine import choose_backend, given_weights, start_engine
-    from cnnspec.running.report import Result
+    from cnnspec.running.report import Result, json_report
     from cnnspec.running.saving import saving
 
     whole = load_network(spec, overrides)
@@ -67,37 +83,38 @@ def command(
     classifier = as_classifier(net, labels, weights) if labels or net.outputs[0] == whole.outputs[0] else None
     one_line = top == 1 or (top is None and samples.count > MANY)
     top = top or (1 if one_line and form == "text" else 5)
-    skipped, records = [], []
+    backend = backend or choose_backend(net, samples.count, device, float64=samples.dtype.itemsize == 8)
+    engine = start_engine(net, given_weights(whole if weights else net, weights), backend, device)
+    batch_size = min(batch_size or engine.batch_size, samples.count)
+    refuse_if_too_large(net, batch_size, samples.dtype.itemsize)
+    describe = Result.as_json if form == "json" else Result.as_line if one_line else Result.as_paragraph
+    skipped: list[str] = []
+    unprinted: list[str] = []
 
     def unreadable(error: CallError) -> None:
         if output or samples.count == 1:  # A missing row would shift all the later ones.
             raise error
-        skipped.append(error)
+        skipped.append(str(error))
         click.echo(f"error: {printable(str(error))}", file=sys.stderr)
 
-    with saving(output, names, samples.count) if output else nullcontext() as save, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")  # About metadata and sizes that do not change the result.
-        backend = backend or choose_backend(net, samples.count, device, float64=samples.dtype.itemsize == 8)
-        engine = start_engine(net, given_weights(whole if weights else net, weights), backend, device)
-        batch_size = min(batch_size or engine.batch_size, samples.count)
-        refuse_if_too_large(net, batch_size, samples.dtype.itemsize)
-        with progress(f"running on {engine.backend}, {engine.device}", samples.count) as advance:
-            for batch in samples.batches(batch_size, unreadable):
-                outputs = engine.run(batch.x)
-                if save:
-                    save(outputs)
-                results = [
-                    Result.of(origin, names, sample, classifier, top)
-                    for origin, *sample in zip(batch.origins, *outputs, strict=True)
-                ]
-                if form == "json":
-                    records += [result.as_json() for result in results]
-                else:
-                    lines = map(Result.as_line if one_line else Result.as_paragraph, results)
-                    click.echo("\n".join(lines), file=sys.stdout)
-                advance(len(results))
+    with (
+        saving(output, names, samples.count) if output else nullcontext() as save,
+        progress(f"running on {engine.backend}, {engine.device}", samples.count) as advance,
+        quiet_decoding(),
+    ):
+        for batch in samples.batches(batch_size, unreadable):
+            outputs = engine.run(batch.x)
+            for origin, *sample in zip(batch.origins, *outputs, strict=True):
+                unprinted.append(describe(Result.of(origin, names, sample, classifier, top)))
+            if save:  # Printing waits for the file, so that `| head` cannot cost it.
+                save(outputs)
+            elif form == "text":
+                click.echo("\n".join(unprinted), file=sys.stdout)
+                unprinted.clear()
+            advance(len(batch.origins))
     if form == "json":
-        report = {"version": 1, "model": net.name, "backend": engine.backend, "device": engine.device}
-        click.echo(json.dumps(report | {"results": records, "errors": list(map(str, skipped))}))
+        click.echo(json_report(net, engine, unprinted, skipped))
+    elif unprinted:
+        click.echo("\n".join(unprinted))
     if skipped:
         raise CallError(f"{counted(len(skipped), 'input')} of {samples.count:,} could not be read")

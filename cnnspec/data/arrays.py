@@ -32,13 +32,16 @@ def check_batch(shape: Shape, spec: Input, what: str = "the input") -> None:
 
 def open_array(path: Path, spec: Input) -> NDArray[Any]:
     """A .npy file as a batch, mapped and not yet read. The batch axis, and a channel axis of 1, may be left out."""
-    with path.open("rb") as file:
-        if file.read(6) != np.lib.format.MAGIC_PREFIX:
-            raise CallError(f"{path} is not a .npy file: write one with np.save")
     try:
-        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call]
+        array: NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise CallError(f"cannot read {path}: {error.strerror}") from error
     except Exception as error:  # A damaged header can raise anything that Python's parser does.
-        cause = "it holds Python objects, not numbers" if "objects" in str(error) else "it is cut short or damaged"
+        cause = (
+            "it holds Python objects, not numbers"
+            if "objects" in str(error)
+            else "it is cut short, or np.save did not write it"
+        )
         raise CallError(f"cannot read {path}: {cause}") from error
     if array.dtype.kind == "u":
         raise CallError(

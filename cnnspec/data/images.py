@@ -53,8 +53,10 @@ def find_images(paths: Iterable[str | os.PathLike[str]], suffixes: Collection[st
 def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     if (real := folder.resolve()) in above:  # A link that leads back up.
         return
-    with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: (_natural(entry.name), entry.name))
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: (_natural(entry.name), entry.name))
+    except OSError as error:
+        raise CallError(f"cannot read {folder}: {error.strerror}") from error
     for entry in entries:
         if not entry.name.startswith("."):
             yield from _walk(folder / entry.name, (*above, real)) if entry.is_dir() else [folder / entry.name]
@@ -107,10 +109,10 @@ def read_pixels(path: str | os.PathLike[str], spec: Input) -> NDArray[Any]:
 
 def fit_pixels(image: Image.Image, spec: Input, full_size: Shape | None = None) -> NDArray[Any]:
     """`read_pixels` for an image in memory. `full_size` is its width and height if it was decoded smaller."""
-    height, width, channels = spec.shape
+    height, width, channels = spec.image(spec.shape)
     box = _centre(full_size or image.size, (width, height), image.size)
-    pixels = np.atleast_3d(_plain(image, channels).resize((width, height), Image.Resampling.BILINEAR, box))
-    return np.broadcast_to(pixels, spec.shape).transpose(2, 0, 1).copy()
+    pixels = np.asarray(_plain(image, channels).resize((width, height), Image.Resampling.BILINEAR, box))
+    return np.broadcast_to(np.atleast_3d(pixels), spec.shape).transpose(2, 0, 1).copy()
 
 
 def _plain(image: Image.Image, channels: int) -> Image.Image:

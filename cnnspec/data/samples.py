@@ -16,6 +16,8 @@ from cnnspec.data.images import SUFFIXES, check_takes_images, find_images, load_
 from cnnspec.diagnostics import CallError
 from cnnspec.ir import Input
 
+INPUT_SUFFIXES = SUFFIXES | {".npy"}
+
 _MOST_READERS = 8
 
 
@@ -38,7 +40,7 @@ class Samples:
 
     def __init__(self, paths: Iterable[str | os.PathLike[str]], spec: Input) -> None:
         self.spec = spec
-        self.files = find_images(paths, SUFFIXES | {".npy"})
+        self.files = find_images(paths, INPUT_SUFFIXES)
         self.count = 0
         types = set()
         for file in self.files:

@@ -1,5 +1,6 @@
 """What `run` says about each sample: a classifier's top classes, and a summary of any other output."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from textwrap import indent
@@ -11,7 +12,9 @@ from numpy.typing import NDArray
 from cnnspec.data.classes import Classifier, Guess
 from cnnspec.data.samples import Origin
 from cnnspec.diagnostics.text import printable
+from cnnspec.ir import Network
 from cnnspec.ir.shapes import channels_last, show
+from cnnspec.running.engine import Engine
 
 MOST_VALUES = 256
 """An output up to this size is given in full."""
@@ -31,7 +34,7 @@ class Result:
         guesses = classifier.top(sample[0], top) if classifier and np.isfinite(sample[0].max()) else []
         return Result(origin, dict(zip(names, sample, strict=True)), guesses)
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> str:
         record: dict[str, Any] = {"input": str(self.origin.path), "row": self.origin.row}
         if self.top:
             record["top"] = [
@@ -49,7 +52,7 @@ class Result:
             | ({"values": _plain(y)} if y.size <= MOST_VALUES else {})
             for name, y in self.outputs.items()
         ]
-        return record
+        return json.dumps(record)
 
     def as_line(self) -> str:
         parts = [*(f"{_share(guess)}  {_named(guess)}" for guess in self.top), *map(self._summary, self._unranked())]
@@ -74,6 +77,12 @@ class Result:
         y = self.outputs[name]
         figures = "  ".join(f"{key} {value:.4g}" for key, value in _statistics(y).items())
         return f"{name}: {show(channels_last(y.shape))}  {figures}"
+
+
+def json_report(net: Network, engine: Engine, results: Sequence[str], errors: Sequence[str]) -> str:
+    """One object, with each sample's result on a line of its own."""
+    head = {"version": 1, "model": net.name, "backend": engine.backend, "device": engine.device, "errors": errors}
+    return json.dumps(head).removesuffix("}") + ', "results": [\n' + ",\n".join(results) + "\n]}"
 
 
 def _share(guess: Guess) -> str:

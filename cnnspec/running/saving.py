@@ -42,5 +42,5 @@ def _append(files: Sequence[IO[bytes]], count: int, outputs: Outputs) -> None:
     for file, y in zip(files, outputs, strict=True):
         if not file.tell():
             header = {"descr": y.dtype.str, "fortran_order": False, "shape": (count, *y.shape[1:])}
-            np.lib.format.write_array_header_1_0(file, header)  # type: ignore[no-untyped-call]
+            np.lib.format.write_array_header_1_0(file, header)
         file.write(np.ascontiguousarray(y).data)

@@ -42,4 +42,4 @@ def lrn(x: Array, layer: Lrn) -> Array:
     for distance in range(1, min(layer.size // 2, x.shape[1]) + 1):
         nearby[:, distance:] += squares[:, :-distance]
         nearby[:, :-distance] += squares[:, distance:]
-    return x / (layer.k + layer.alpha / layer.size * nearby) ** layer.beta
+    return np.asarray(x / (layer.k + layer.alpha / layer.size * nearby) ** layer.beta)

@@ -27,7 +27,7 @@ def maxpool(x: Array, rows: Window, cols: Window) -> Array:
 
 def avgpool(x: Array, rows: Window, cols: Window, count_padding: bool) -> Array:
     counts = np.outer(_counted(rows, x.shape[2], count_padding), _counted(cols, x.shape[3], count_padding))
-    return _pool(np.add, x, rows, cols, fill=0) / counts.astype(x.dtype)
+    return np.asarray(_pool(np.add, x, rows, cols, fill=0) / counts.astype(x.dtype))
 
 
 def _counted(window: Window, size: int, count_padding: bool) -> Array:

@@ -52,7 +52,7 @@ def bordered(x: Array, rows: tuple[int, int], cols: tuple[int, int], fill: float
 def patches(x: Array, rows: Window, cols: Window, fill: float) -> Array:
     """(N, C, H, W) -> (N, C, H', W', kh, kw), as a view. `fill` stands in the padding, and past it under `ceil`."""
     x = bordered(x, _border(rows, x.shape[2]), _border(cols, x.shape[3]), fill)
-    everywhere = sliding_window_view(x, (rows.extent, cols.extent), axis=(2, 3))  # type: ignore[call-overload]
+    everywhere = sliding_window_view(x, (rows.extent, cols.extent), axis=(2, 3))
     view: Array = everywhere[:, :, :: rows.stride, :: cols.stride, :: rows.dilation, :: cols.dilation]
     return view
 

@@ -1,0 +1,145 @@
+"""Runs the network and gathers all that the page shows, as plain data."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cnnspec.analysis.costs import show_count
+from cnnspec.analysis.subnetwork import output_of
+from cnnspec.backends.numpy import NumpyModel
+from cnnspec.backends.numpy.views import Array
+from cnnspec.data.classes import Classifier
+from cnnspec.data.images import find_images
+from cnnspec.data.samples import INPUT_SUFFIXES, Origin, Samples
+from cnnspec.data.weights import Weights
+from cnnspec.diagnostics import CallError
+from cnnspec.diagnostics.wording import counted
+from cnnspec.explore import occlusion, pictures, plan
+from cnnspec.explore.deconvnet import Deconvnet
+from cnnspec.explore.layer_view import LayerView
+from cnnspec.ir import Network, Node
+from cnnspec.ir.layers import BUILTIN_KERNELS
+from cnnspec.ir.shapes import show
+from cnnspec.running.engine import choose_backend, start_engine
+
+Progress: TypeAlias = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+
+_LOSSLESS_VALUES = 4e6
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What to show in place of what would fit."""
+
+    layers: Sequence[str] = ()
+    channels: int | None = None
+    guided: bool = False
+
+
+def gather(
+    net: Network,
+    weights: Weights,
+    inputs: Sequence[str | os.PathLike[str]],
+    classifier: Classifier | None,
+    choices: Choices,
+    progress: Progress = lambda description, total: nullcontext(lambda done: None),
+) -> dict[str, Any]:
+    if len(net.input.shape) != 3:
+        raise CallError(f"explore shows images, but {net.name} takes a vector of {net.input.shape[0]}")
+    notes: list[str] = []
+    nodes = _layers(net, choices.layers, notes)
+    names, images = _images(net, inputs, notes)
+    shown = plan.evenly(range(len(images)), plan.images_shown(net, nodes))
+    if len(shown) < len(images):
+        notes.append(
+            f"{len(shown)} of the {len(images)} images can be picked; strongest patches come from all of them."
+        )
+    model = NumpyModel(net, weights)
+    views = [LayerView(model, node, len(images)) for node in nodes]
+
+    with progress("searching the images", len(images)) as advance:
+        for name, x in zip(names, images, strict=True):
+            forward = model.activations(x[None], [node.name for node in nodes])
+            for view in views:
+                view.search(forward[view.node.name], name)
+            advance(1)
+    fitting = plan.channels_shown(net, nodes, len(shown))
+    for view in views:
+        view.choose(choices.channels or fitting[view.node.name])
+    lossless = len(shown) * sum(len(view.channels) * view.height * view.width for view in views) <= _LOSSLESS_VALUES
+
+    with progress("drawing maps and projections", len(images)) as advance:
+        for index, x in enumerate(images):
+            if index in shown or any(view.patches_to_project(index) for view in views):
+                deconvnet = Deconvnet(model, forward := model.activations(x[None]), choices.guided)
+                for view in views:
+                    if index in shown:
+                        view.draw_maps(forward[view.node.name], lossless)
+                    view.draw_projections(index, deconvnet)
+            advance(1)
+
+    verdicts = _verdicts(net, weights, classifier, [images[index] for index in shown], progress) if classifier else None
+    exact_photos = sum(x.size for x in images) <= _LOSSLESS_VALUES / 4
+    return {
+        "model": net.name,
+        "facts": [f"{show(net.input.shape)} input", f"{show_count(net.params)} params", f"{show_count(net.macs)} MACs"],
+        "notes": notes,
+        "size": net.input.shape[:2],
+        "images": [
+            {"name": name, "url": pictures.photo(x, net.input, exact_photos)}
+            for name, x in zip(names, images, strict=True)
+        ],
+        "shown": shown,
+        "layers": [view.as_json() for view in views],
+        "guided": choices.guided,
+        "scores": net.outputs[0] if classifier else None,
+        "classNames": classifier and classifier.names,
+        "verdicts": verdicts,
+        "kernels": BUILTIN_KERNELS,
+    }
+
+
+def _layers(net: Network, wanted: Sequence[str], notes: list[str]) -> list[Node]:
+    names = {output_of(net, name) for name in wanted}
+    nodes = [node for node in net.layers if node.name in names] if wanted else plan.choose_layers(net)
+    if not nodes:
+        raise CallError("there is no layer to show: the input is always on the page, so name a layer after it")
+    if not wanted and len(nodes) < (stages := len(plan.stages(net))):
+        notes.append(f"{len(nodes)} of the network's {stages:,} stages are shown; --layer picks others.")
+    return nodes
+
+
+def _images(net: Network, inputs: Sequence[str | os.PathLike[str]], notes: list[str]) -> tuple[list[str], list[Array]]:
+    """Evenly spaced ones, if there are too many. Their names leave out the folders that they share."""
+    most, files = plan.images_searched(net), find_images(inputs, INPUT_SUFFIXES)
+    samples = Samples(plan.evenly(files, most), net.input)
+    kept, errors = set(plan.evenly(range(samples.count), most)), list[CallError]()
+    found = [batch for index, batch in enumerate(samples.batches(1, errors.append)) if index in kept]
+    if errors:
+        raise CallError("\n".join(map(str, errors)))
+    if (total := samples.count + len(files) - len(samples.files)) > len(found):
+        notes.append(f"The page is made from {len(found)} of {counted(total, 'input')}, evenly spaced.")
+    folder = Path(os.path.commonpath([file.absolute().parent for file in samples.files]))
+    names = [str(Origin(path.absolute().relative_to(folder), row)) for batch in found for path, row in batch.origins]
+    images = [batch.x[0].astype(np.float32) for batch in found]
+    for name, x in zip(names, images, strict=True):
+        if not np.isfinite(x).all():
+            raise CallError(f"{name} holds NaN or infinity")
+    return names, images
+
+
+def _verdicts(
+    net: Network, weights: Weights, classifier: Classifier, images: list[Array], progress: Progress
+) -> list[dict[str, Any]]:
+    steps, verdicts = occlusion.steps(net, len(images)), []
+    engine = start_engine(net, weights, choose_backend(net, len(images) * steps**2))
+    with progress("covering parts of each image", len(images)) as advance:
+        for x in images:
+            verdicts.append(occlusion.verdict(engine, classifier, net.input, x, steps))
+            advance(1)
+    return verdicts

@@ -1,0 +1,60 @@
+"""Where a classifier looks: a grey square slides over the image, and the classes' probabilities are measured again."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from cnnspec.backends.numpy.views import Array
+from cnnspec.data.classes import Classifier
+from cnnspec.data.images import normalise
+from cnnspec.explore.pictures import rounded
+from cnnspec.ir import Input, Network
+from cnnspec.ir.window import ceil_div
+from cnnspec.running.engine import Engine
+
+_TOP = 5
+_MACS = 1400e9
+_FEWEST_STEPS, _MOST_STEPS = 4, 13
+
+
+def steps(net: Network, images: int) -> int:
+    """How many places the square takes along each axis. The fewest still cover every pixel."""
+    return max(_FEWEST_STEPS, min(_MOST_STEPS, int((_MACS / max(1, images * net.macs)) ** 0.5)))
+
+
+def verdict(engine: Engine, classifier: Classifier, spec: Input, x: Array, steps: int) -> dict[str, Any]:
+    """One image's top classes, each with its probability for every place of the square, row by row."""
+    height, width = (ceil_div(size, _FEWEST_STEPS) for size in x.shape[1:])
+    tops, lefts = (
+        np.unique(np.linspace(0, room, steps).round().astype(int)).tolist()
+        for room in (x.shape[1] - height, x.shape[2] - width)
+    )
+    places, grey = list(product(tops, lefts)), normalise(np.full((len(x), 1, 1), 0.5), spec)
+    outputs = []
+    for start in range(0, len(places), engine.batch_size):
+        chosen = places[start : start + engine.batch_size]
+        covered = x[None].repeat(len(chosen), 0)
+        for sample, (top, left) in zip(covered, chosen, strict=True):
+            sample[:, top : top + height, left : left + width] = grey
+        outputs.append(engine.run(covered)[0])
+    probabilities = classifier.probabilities(np.concatenate(outputs))
+    return {
+        "square": [height, width],
+        "tops": tops,
+        "lefts": lefts,
+        "winners": probabilities.argmax(1).tolist(),
+        "top": [
+            {
+                "number": guess.number,
+                "probability": guess.probability,
+                "covered": [_precise(value) for value in probabilities[:, guess.number]],
+            }
+            for guess in classifier.top(engine.run(x[None])[0][0], _TOP)
+        ],
+    }
+
+
+def _precise(probability: float) -> float:
+    """Short, but with its digits kept next to 1 as well as next to 0."""
+    return rounded(probability) if probability < 0.5 else round(1 - rounded(1 - probability), 12)

@@ -1,0 +1,120 @@
+"""What fits on a page: which layers, and how many images and channels."""
+
+from collections.abc import Sequence
+from math import isqrt, prod
+from typing import TypeVar
+
+from cnnspec.analysis.subnetwork import up_to
+from cnnspec.ir import INPUT, Network, Node
+from cnnspec.ir.layers import Flatten, Identity
+from cnnspec.ir.shapes import plane
+
+Item = TypeVar("Item")
+
+PATCHES = 9
+LARGEST_MAP = 256
+"""A longer side is shrunk to this."""
+_LARGEST_PROJECTION = 96
+
+_MOST_LAYERS = 24
+_FEWEST_CHANNELS, _MOST_PROJECTED, _MOST_CHANNELS, _MOST_UNITS = 6, 64, 576, 1024
+_MOST_SHOWN, _MOST_SEARCHED = 20, 200
+
+# Bytes and time, in the units that drive them. Together they keep a page under 15 MB and a minute.
+_MAP_VALUES = 35e6
+_IMAGE_PIXELS = 5.1e6
+_PROJECTION_PIXELS = 32e6
+_SEARCH_MACS = 400e9
+_SHOWN_MACS = 90e9
+_PROJECTION_MACS = 2700e9
+
+
+def evenly(items: Sequence[Item], most: int) -> list[Item]:
+    """At most `most` of them, with the first and the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[index * (len(items) - 1) // max(1, most - 1)] for index in range(most)]
+
+
+def stages(net: Network) -> list[Node]:
+    """The layers worth a look: a convolution counts once, after its norm and activation."""
+    return [node for node in net.layers if not _goes_on(net, node) and not _repeats_its_input(net, node)]
+
+
+def _goes_on(net: Network, node: Node) -> bool:
+    readers = net.readers[node.name]
+    followed = len(readers) == 1 and readers[0].layer.family in ("normalization", "activation")
+    return followed and node.name not in net.outputs
+
+
+def _repeats_its_input(net: Network, node: Node) -> bool:
+    return isinstance(node.layer, Flatten | Identity) and node.name not in net.outputs
+
+
+def choose_layers(net: Network) -> list[Node]:
+    """Every stage; if they are too many, those outside branches; if still too many, evenly spaced ones."""
+    every = stages(net)
+    trunk = _trunk(net)
+    outside = [node for node in every if node.name in trunk]
+    return evenly(outside if len(every) > _MOST_LAYERS and len(outside) >= _MOST_LAYERS // 3 else every, _MOST_LAYERS)
+
+
+def _trunk(net: Network) -> set[str]:
+    """The layers that no skip passes by."""
+    live, trunk = {INPUT}, set()
+    for node in net.layers:
+        live -= {name for name in node.inputs if net.readers[name][-1] is node}
+        if not live:
+            trunk.add(node.name)
+        if net.readers[node.name]:
+            live.add(node.name)
+    return trunk
+
+
+def images_searched(net: Network) -> int:
+    room = min(_SEARCH_MACS / max(1, net.macs), _IMAGE_PIXELS / prod(plane(net.input.shape)))
+    return _clamp(room, PATCHES, _MOST_SEARCHED)
+
+
+def images_shown(net: Network, layers: Sequence[Node]) -> int:
+    least_values = sum(_map_values(node) * min(node.shape[-1], _FEWEST_CHANNELS) for node in layers)
+    return _clamp(min(_MAP_VALUES / max(1, least_values), _SHOWN_MACS / max(1, net.macs)), 2, _MOST_SHOWN)
+
+
+def channels_shown(net: Network, layers: Sequence[Node], images: int) -> dict[str, int]:
+    """By layer. Each has an equal share of the budgets, and the room that one does not need goes to the larger ones."""
+    counts = {node.name: min(node.shape[-1], _MOST_UNITS) for node in layers}
+    spatial = [node for node in layers if plane(node.shape) != (1, 1)]
+    room = _MAP_VALUES / images
+    for done, node in enumerate(sorted(spatial, key=_map_values)):
+        fitting = room / (len(spatial) - done) / _map_values(node)
+        if images > 1:
+            fitting = min(fitting, _projectable(net, node) / len(spatial), _MOST_PROJECTED)
+        counts[node.name] = min(node.shape[-1], _whole_rows(_clamp(fitting, _FEWEST_CHANNELS, _MOST_CHANNELS)))
+        room -= counts[node.name] * _map_values(node)
+    return counts
+
+
+def _projectable(net: Network, node: Node) -> float:
+    """How many channels the whole budget for projections would buy. The way back is as wide as the receptive field."""
+    share = min(1, 2 * prod(node.receptive_field) / prod(plane(net.input.shape)))
+    passes = _PROJECTION_MACS / max(1, share * up_to(net, [node.name]).macs)
+    return min(passes, _PROJECTION_PIXELS / max(32, projection_side(net, node)) ** 2) / PATCHES
+
+
+def _whole_rows(count: int) -> int:
+    """Rounded down to fill a grid that is about square."""
+    side = isqrt(count)
+    return side * (side + 1) if count >= side * (side + 1) else side * side
+
+
+def projection_side(net: Network, node: Node) -> int:
+    return min(_LARGEST_PROJECTION, max(map(min, node.receptive_field, plane(net.input.shape))))
+
+
+def _map_values(node: Node) -> int:
+    return prod(min(size, LARGEST_MAP) for size in plane(node.shape))
+
+
+def _clamp(count: float, fewest: int, most: int) -> int:
+    return max(fewest, min(most, int(count)))

@@ -1,0 +1,141 @@
+"""The page in headless Chromium."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cnnspec
+from cnnspec.data.weights import save_weights
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not program:
+        pytest.skip("needs Chromium")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def visit(browser, explore):
+    """Makes the page and opens it. A script error, or a request for anything but the page, fails the test."""
+    page, trouble = browser.new_page(viewport={"width": 1400, "height": 1000}, offline=True), []
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("request", lambda request: request.url.endswith("page.html") or trouble.append(request.url))
+
+    def visit(*args, **options):
+        explore(*args, **options)
+        page.goto(Path("page.html").resolve().as_uri())
+        page.wait_for_selector("#grid button")
+        return page
+
+    yield visit
+    page.close()
+    assert not trouble
+
+
+def point(target, row, column, height, width):
+    box = target.bounding_box()
+    target.hover(position={"x": (column + 0.5) / width * box["width"], "y": (row + 0.5) / height * box["height"]})
+
+
+def pick_layer(page, index):
+    button = page.locator("#layers button").nth(index)
+    button.click()
+    expect(button).to_have_attribute("aria-pressed", "true")
+
+
+def test_pointing_at_a_unit_outlines_its_receptive_field(visit):
+    page = visit()
+    pick_layer(page, 1)
+    point(page.locator("#grid canvas").first, 2, 3, 4, 6)
+    expect(page.locator("#readout")).to_have_text(
+        "The unit at row 2, column 3 ≈ 0It sees rows 8 to 11 and columns 12 to 15 of the image."
+    )
+    image, field = page.locator("#input").bounding_box(), page.locator("#field").bounding_box()
+    in_pixels = np.array([field["y"] - image["y"], field["x"] - image["x"], field["height"], field["width"]])
+    assert in_pixels / image["width"] * 24 == pytest.approx([8, 12, 4, 4], abs=0.1)
+
+    point(page.locator("#input"), 5, 17, 16, 24)
+    expect(page.locator("#readout")).to_contain_text("row 1, column 4 ≈ 1")
+    page.locator("#map").press("ArrowDown")
+    expect(page.locator("#readout")).to_contain_text("row 2, column 4 ≈ 0")
+
+
+def test_picking_an_image_moves_every_part(visit):
+    page = visit()
+    expect(page.locator("#classes button").first).to_have_text("red98.2%")
+    expect(page.locator("#covered")).to_contain_text("red goes from 98.2% to 50.0%")
+    page.get_by_role("button", name="2.png").click()
+    expect(page.locator("#classes button").first).to_have_text("blue98.2%")
+    expect(page.locator("#image-name")).to_have_text("2.png")
+    point(page.locator("#occluded"), 0, 23, 16, 24)
+    expect(page.locator("#covered")).to_contain_text("blue goes from 98.2% to 98.2%.")
+    redness = page.evaluate(
+        """() => {
+            const canvas = document.getElementById("evidence");
+            const context = canvas.getContext("2d");
+            const at = (x, y) => context.getImageData(x * canvas.width, y * canvas.height, 1, 1).data[0];
+            return [at(0.05, 0.9), at(0.9, 0.1)];
+        }"""
+    )
+    assert redness[0] > 100 > 20 > redness[1]
+
+    pick_layer(page, 1)
+    page.get_by_role("button", name="channel 1").click()
+    expect(page.locator("#patches canvas")).to_have_attribute("title", "2.png: 1")
+    expect(page.locator("#projections canvas")).to_have_count(1)
+    pick_layer(page, 3)
+    expect(page.locator("#channel-name")).to_have_text("head, blue")
+    expect(page.locator("#readout")).to_contain_text("Its value is 4")
+
+
+def test_every_view_of_every_layer_draws(visit):
+    save_weights("lenet.safetensors", cnnspec.init_weights(cnnspec.load("zoo:lenet5")))
+    page = visit(spec=["zoo:lenet5", "--weights", "lenet.safetensors"])
+    for index, channels in (0, 6), (3, 16), (6, 10):
+        pick_layer(page, index)
+        for view in page.locator("#views button:visible").all():
+            view.click()
+            expect(view).to_have_attribute("aria-pressed", "true")
+            expect(page.locator("#grid canvas")).to_have_count(channels)
+
+
+def test_the_textbook_edge_and_a_typed_kernel(visit):
+    Image.fromarray(np.array([[10, 10, 10, 0, 0, 0]] * 6, np.uint8)).save("edge.png")
+    page = visit("edge.png", spec=["zoo:edges", "--input", "6x6x1"])
+    expect(page.locator("#verdict")).to_be_hidden()
+    for column, total in enumerate(["0", "30", "30", "0"]):
+        point(page.locator("#filtered"), 1, column, 4, 4)
+        expect(page.locator("#sum b")).to_have_text(total)
+    point(page.locator("#grey"), 1, 2, 6, 6)
+    page.get_by_role("button", name="scharr_x").click()
+    expect(page.locator("#products div")).to_have_text(["30", "0", "0", "100", "0", "0", "30", "0", "0"])
+
+    entry = page.get_by_label("Row 2, column 2")
+    entry.fill("\N{MINUS SIGN}1/4")
+    expect(page.locator("#sum b")).to_have_text("157.5")
+    source = page.locator("#source").inner_text()
+    assert cnnspec.loads(f"model m {{ input(6x6x1) {source} }}").layers[0].layer.matrices[0][1] == (10, -0.25, -10)
+    for wrong in "1/0", "two", "":
+        entry.fill(wrong)
+        expect(page.locator("#sum")).to_contain_text("must be a number")
+
+
+def test_names_with_markup_stay_text(visit, spot):
+    name, label = '<img src=x onerror="broken()">$data&amp;<!--<script>\'.png', "</script><b>red</b>"
+    spot(name, "red", 0, 0)
+    Path("labels.txt").write_text(f"{label}\nblue")
+    page = visit("photos", "--labels", "labels.txt")
+    page.locator("#images button").last.click()
+    expect(page.locator("#image-name")).to_have_text(name)
+    expect(page.locator("#classes span").first).to_have_text(label)
+    expect(page.locator("img")).to_have_count(3)

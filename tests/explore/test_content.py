@@ -1,0 +1,119 @@
+import base64
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+import cnnspec
+from cnnspec.data.weights import save_weights
+from cnnspec.explore import plan
+from cnnspec.explore.filters import filters
+
+
+def tile(atlas, index):
+    pixels = np.array(Image.open(io.BytesIO(base64.b64decode(atlas["url"].partition(",")[2]))))
+    row, column = divmod(index, atlas["across"])
+    return pixels[row * atlas["height"] :, column * atlas["width"] :][: atlas["height"], : atlas["width"]]
+
+
+def test_maps_and_filters(explore):
+    layers = explore()["layers"]
+    assert [layer["name"] for layer in layers] == ["relu1", "cells", "global_maxpool1", "head"]
+    expected = np.zeros((4, 6))
+    expected[3, 0] = 255
+    assert_array_equal(tile(layers[1]["maps"][1]["atlas"], 1), expected)
+    assert layers[1]["maps"][1]["peaks"] == [0, 1]
+    assert tile(layers[1]["filters"]["atlas"], 0).tolist() == [[[255, 128, 1]]]
+    assert layers[3]["maps"][0]["peaks"] == [4, 0]
+
+
+def test_a_deconvs_filters_are_read_by_output_channel():
+    net = cnnspec.loads("model m { input(4x4x4) deconv(6, 1, groups=2) }")
+    weight = np.zeros((4, 3, 1, 1))
+    weight[2:, 1, 0, 0] = 1, -1
+    shown = filters(net, {"deconv1.weight": weight}, net.layers[0], np.array([1, 4]))
+    assert [tile(shown["atlas"], index).item() for index in range(4)] == [128, 128, 255, 1]
+
+
+def test_the_nine_strongest_patches_come_from_the_whole_folder(explore, spot, monkeypatch):
+    monkeypatch.setattr(plan, "_MOST_SHOWN", 3)
+    for number in range(3, 14):
+        spot(f"{number}.png", (17 * number, 0, 0), 0, number % 6)
+    content = explore()
+    cells = content["layers"][1]
+    red, blue = cells["patches"]
+    assert [content["images"][patch[0]]["name"] for patch in red] == [f"{n}.png" for n in (1, *range(13, 5, -1))]
+    assert blue == [[1, 1, [12, 15], [0, 3]]]
+    assert_array_equal(tile(cells["projections"], 9), np.full((4, 4, 3), [1, 128, 255]))
+    assert content["shown"] == [0, 6, 12]
+    assert content["notes"] == ["3 of the 13 images can be picked; strongest patches come from all of them."]
+
+
+def test_occlusion_finds_the_spot(explore):
+    verdict = explore()["verdicts"][0]
+    red = verdict["top"][0]
+    assert (red["number"], red["probability"]) == (0, pytest.approx(1 / (1 + np.exp(-4))))
+    covered = np.reshape(red["covered"], (len(verdict["tops"]), -1))
+    assert covered[verdict["tops"].index(4), verdict["lefts"].index(15)] == 0.5
+    assert covered[-1, 0] == pytest.approx(red["probability"], abs=1e-5)
+
+
+def test_a_large_folder_is_sampled(explore, spot, monkeypatch):
+    monkeypatch.setattr(plan, "_MOST_SEARCHED", 9)
+    for number in range(3, 18):
+        spot(f"{number}.png", "red", 0, 0)
+    content = explore()
+    assert [image["name"] for image in content["images"]] == [f"{number}.png" for number in range(1, 18, 2)]
+    assert content["notes"] == ["The page is made from 9 of 17 inputs, evenly spaced."]
+
+
+def test_choosing_layers_and_channels(explore):
+    [layer] = explore("photos/2.png", "--layer", "colours", "--channels", 1)["layers"]
+    assert (layer["name"], layer["channels"], layer["signed"], layer["patches"]) == ("colours", [1], True, [])
+
+
+def test_arrays_with_any_channels(explore):
+    Path("m.cnn").write_text("model m { input(height=1, width=300, channels=5) filter([[1, -1]]) }")
+    np.save("x.npy", np.random.default_rng(0).standard_normal((2, 5, 1, 300)))
+    content = explore("x.npy", spec=["m.cnn"])
+    assert [image["name"] for image in content["images"]] == ["x.npy[0]", "x.npy[1]"]
+    assert not content["layers"][0]["maps"][0]["faithful"]
+
+
+def test_a_resnet_shows_its_blocks():
+    names = [node.name for node in plan.choose_layers(cnnspec.load("zoo:resnet18"))]
+    blocks = [f"layer{stage}.{block}.relu2" for stage in range(1, 5) for block in range(2)]
+    assert names == ["relu1", "maxpool1", *blocks, "global_avgpool1", "fc"]
+
+
+def test_a_deep_model_is_sampled_and_says_so(explore):
+    Path("m.cnn").write_text("model m { input(4x4x1) repeat 60 { maxpool(1) } }")
+    content = explore(spec=["m.cnn"])
+    assert content["layers"][-1]["name"] == "maxpool60"
+    assert content["notes"] == ["24 of the network's 60 stages are shown; --layer picks others."]
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "message"),
+    [
+        ("wrong.cnn photos", 1, "kernel-too-large"),
+        ("vector.cnn photos", 2, "takes a vector of 5"),
+        ("finder.cnn photos", 2, "needs weights"),
+        ("finder.cnn photos --weights nan.safetensors", 2, "head gives NaN or infinity for 1.png"),
+        ("finder.cnn photos --weights nan.safetensors --layer cells", 2, "NaN or infinity"),
+        ("finder.cnn photos finder.cnn --weights w.safetensors", 2, "cannot read finder.cnn"),
+        ("finder.cnn photos --weights w.safetensors --layer cell", 2, "did you mean cells"),
+        ("finder.cnn photos --weights w.safetensors -o page.svg", 2, "saved as .html"),
+    ],
+)
+def test_bad_input_writes_nothing(explore, cli, args, status, message):
+    Path("wrong.cnn").write_text("model m { input(4x4x3) conv(2, 5) }")
+    Path("vector.cnn").write_text("model m { input(5) relu }")
+    save_weights("nan.safetensors", {"colours": np.ones((2, 3)), "head": np.full((2, 2), np.nan)})
+    before = sorted(Path().iterdir())
+    outcome = cli("explore", "-o", "page.html", *args.split())
+    assert (outcome.exit_code, sorted(Path().iterdir())) == (status, before)
+    assert message in outcome.stderr
