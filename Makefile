@@ -25,6 +25,7 @@ lint: $(VENV)/.test
 
 docs: $(VENV)/.base
 	$(BIN)/python docs/generate.py
+	$(BIN)/python docs/gallery/make.py
 
 fuzz: $(VENV)/.base
 	$(BIN)/pip install -q --group fuzz

@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from cnnspec.importers import from_onnx, from_torch
     from cnnspec.ir import Network
     from cnnspec.optimize import optimize
+    from cnnspec.views.diagram import draw
 
 __all__ = [
     "CallError",
     "Network",
     "SpecError",
+    "draw",
     "from_onnx",
     "from_torch",
     "init_weights",
@@ -34,6 +36,7 @@ _HOMES = {
     "CallError": "diagnostics",
     "Network": "ir",
     "SpecError": "diagnostics",
+    "draw": "views.diagram",
     "from_onnx": "importers",
     "from_torch": "importers",
     "init_weights": "data.weights",
