@@ -15,7 +15,7 @@ from torchvision.datasets import FashionMNIST
 from torchvision.transforms import ToTensor
 
 import cnnspec
-from benchmarks.harness import Row, peak_memory, race
+from benchmarks.harness import Row, measured, race
 from cnnspec.data.datasets import open_data
 from cnnspec.training.settings import Settings
 from cnnspec.training.team import Team
@@ -78,7 +78,7 @@ def memory(folder: Path, count: int) -> float:
             (images / f"{number}.png").hardlink_to(images / "0.png")
     (spec := folder / "net.cnn").write_text("model net { input(64x64x3) conv(8, 4, stride=4) relu flatten fc(2) }")
     options = ["--epochs", 1, "--batch-size", BATCH, "--device", "cpu", "-o", folder / "net.safetensors"]
-    return peak_memory("-m", "cnnspec", "train", spec, "--data", folder / str(count), *options)
+    return measured("-m", "cnnspec", "train", spec, "--data", folder / str(count), *options)[1]
 
 
 def run() -> Iterator[Row]:

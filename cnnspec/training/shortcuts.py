@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from cnnspec.ir import Network
-from cnnspec.ir.layers import Activation, Add, Dropout, MaxPool, Relu, Relu6
+from cnnspec.ir.layers import Activation, Add, Deconv, Dropout, MaxPool, Relu, Relu6
 
 _LEVELS = 2**16
 
@@ -23,6 +23,12 @@ class QuickDropout(nn.Module):
         kept = words.view(torch.int16)[: x.numel()].to(x.dtype).ge_(self.dropped - _LEVELS // 2)
         like_x = kept.view(x.movedim(1, -1).shape).movedim(-1, 1)
         return x * like_x.mul_(_LEVELS / (_LEVELS - self.dropped))
+
+
+def best_layout(net: Network) -> torch.memory_format:
+    """Channels last, unless the backward pass of a deconv would meet the fault that `OneChannelConv2d` avoids."""
+    at_risk = any(isinstance(node.layer, Deconv) and node.layer.filters == 1 for node in net.layers)
+    return torch.contiguous_format if at_risk else torch.channels_last
 
 
 def take_shortcuts(module: nn.Module, net: Network, device: torch.device) -> None:

@@ -20,7 +20,7 @@ from cnnspec.ir.layers import BatchNorm
 from cnnspec.ir.shapes import plane
 from cnnspec.ir.window import ceil_div
 from cnnspec.training.settings import WEIGHT_DECAY, Settings
-from cnnspec.training.shortcuts import take_shortcuts
+from cnnspec.training.shortcuts import best_layout, take_shortcuts
 from cnnspec.training.task import logits
 from cnnspec.training.team import Team
 
@@ -47,7 +47,8 @@ class Trainer:
         self.untrained = {key: weights[key] for key in net.state_shapes.keys() - self.net.state_shapes.keys()}
         self.module = to_torch(self.net, {key: weights[key] for key in self.net.state_shapes}, dtype=torch.float32)
         take_shortcuts(self.module, self.net, team.device)
-        self.module.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.layout = best_layout(self.net)
+        self.module.to(team.device, memory_format=self.layout)  # type: ignore[call-overload]
         self.wrapped = team.wrap(self.module)
         self.parameters: dict[str, Tensor] = dict(self.module.named_parameters())
         self.moments = {
@@ -102,7 +103,7 @@ class Trainer:
             yield self._on_device(x), self._on_device(examples.labels[share])
 
     def _on_device(self, array: NDArray[Any]) -> Tensor:
-        layout = torch.channels_last if array.ndim == 4 else torch.preserve_format
+        layout = self.layout if array.ndim == 4 else torch.preserve_format
         return torch.from_numpy(array).to(self.team.device, memory_format=layout)
 
     def _loss(self, output: Tensor, labels: Tensor, totals: Tensor) -> Tensor:

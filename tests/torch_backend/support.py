@@ -18,6 +18,7 @@ block maybe(filters) { let x = in  conv(filters, 1) if x.channels == filters { a
 model everything {
   input(12x12x3)
   normalize([0.1, 0.2, 0.3], 0.7)
+  mul { | identity | slice(0, 1) conv(3, 1, stride=1x2) global_avgpool }
   filter(sobel_x, scharr_y, per_channel=true, mean=true, padding=same)
   conv(4, 2, padding=same) leaky_relu(0.1)
   conv(4, 1, connections=[[0], [0, 1], [2, 3], [1]]) elu

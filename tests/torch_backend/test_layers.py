@@ -76,6 +76,14 @@ def test_matches_numpy(steps):
     checked_module(model(steps))
 
 
+@pytest.mark.parametrize("steps", ["conv(8, 3, stride=1x2)", "filter(sobel_x, sobel_y, stride=1x2)"])
+def test_one_channel_and_one_column_are_right_channels_last(steps):
+    net, layout = model(steps, "9x3x1"), torch.channels_last
+    weights, x = cnnspec.init_weights(net), batch(net, 3).float()
+    module = cnnspec.to_torch(net, weights).to(memory_format=layout)
+    assert_same(module(x.to(memory_format=layout)), cnnspec.to_numpy(net, weights)(x.numpy()), 1e-5)
+
+
 def test_constants_are_exact_again_after_each_cast():
     net = model("normalize(0.1, 0.3) filter(sobel_x, mean=true)")
     module = cnnspec.to_torch(net).half().double()

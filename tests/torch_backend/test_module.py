@@ -54,7 +54,10 @@ def test_still_refuses_another_shape_after(convert):
 def test_unpickles_whole_and_in_part_in_a_fresh_process(net, tmp_path):
     module, x = checked_module(net), batch(net)
     (tmp_path / "saved").write_bytes(pickle.dumps((module.unit1, module, x, module(x)[0].detach())))
-    script = "import pickle; part, whole, x, y = pickle.load(open('saved', 'rb')); print(part is whole.unit1, whole(x)[0].allclose(y))"
+    script = """if True:
+        import pickle
+        part, whole, x, y = pickle.load(open("saved", "rb"))
+        print(part is whole.unit1, whole(x)[0].allclose(y))"""
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "True True\n", done.stderr
 

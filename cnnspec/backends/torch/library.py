@@ -68,6 +68,14 @@ class PaddedConv2d(nn.Conv2d):
         return F.conv2d(F.pad(x, self.sides), self.weight, self.bias, self.stride, 0, self.dilation, self.groups)
 
 
+class OneChannelConv2d(PaddedConv2d):
+    """Never runs channels last, where PyTorch's CPU kernel gets an output of one column wrong at these strides."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = F.pad(x, self.sides).squeeze(1).contiguous().unsqueeze(1)
+        return F.conv2d(x, self.weight.squeeze(1).unsqueeze(1), self.bias, self.stride, 0, self.dilation)
+
+
 class MaskedConv2d(PaddedConv2d):
     """Convolution in which each filter reads only the input channels that `connections` lists for it."""
 
@@ -144,7 +152,7 @@ class Filter(Constants):
         self.channels = channels
 
     def forward(self, x: Tensor) -> Tensor:
-        x = F.pad(x.sum(1, keepdim=True) if self.channels == 1 else x, self.sides)
+        x = F.pad(x.sum(1).contiguous().unsqueeze(1) if self.channels == 1 else x, self.sides)
         return F.conv2d(x, self.kernels.repeat(self.channels, 1, 1, 1), stride=self.stride, groups=self.channels)
 
 

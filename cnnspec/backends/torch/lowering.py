@@ -150,6 +150,8 @@ def _convolution(layer: layers.Conv | layers.Deconv, channels: int, windows: tup
         extra = ("output_padding", _pair(layer.output_padding), 0)
         plain = with_padding("nn.ConvTranspose2d", padding, extra)
         general = with_padding("CroppedConvTranspose2d", sides, extra)
+    elif channels == 1 and layer.stride[0] == 1 < layer.stride[1]:
+        return with_padding("OneChannelConv2d", sides)
     elif layer.connections:
         return with_padding("MaskedConv2d", sides, ("connections", _lists(layer.connections), REQUIRED))
     else:
