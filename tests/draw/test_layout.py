@@ -66,9 +66,9 @@ def wiring_faults(layout):
             if box not in (link.source, link.target) and any(meet(area, bounds(*ends)) for ends in segments):
                 found.append(f"{link.source.name} -> {link.target.name} runs through {box.name}")
     for (one, ours), (other, theirs) in combinations(routes.items(), 2):
-        if one.source is not other.source and one.target is not other.target:
-            if any(run_together(bounds(*a), bounds(*b)) for a in ours for b in theirs):
-                found.append(f"{one.source.name} -> {one.target.name} joins {other.source.name} -> {other.target.name}")
+        unrelated = one.source is not other.source and one.target is not other.target
+        if unrelated and any(run_together(bounds(*a), bounds(*b)) for a in ours for b in theirs):
+            found.append(f"{one.source.name} -> {one.target.name} joins {other.source.name} -> {other.target.name}")
     return found
 
 
@@ -106,6 +106,12 @@ def test_generated_specs_are_clean(style, direction):
     for seed in range(60):
         text = seeded_case(seed).text
         assert all_faults(cnnspec.loads(text), style, 1 + seed % 4, direction) == [], text
+
+
+@pytest.mark.parametrize(("style", "direction"), LOOKS)
+def test_tangled_networks_are_clean(tangled, style, direction):
+    for seed in range(40):
+        assert all_faults(tangled(seed), style, 1 + seed % 4, direction) == [], seed
 
 
 def test_the_checks_notice_faults():

@@ -101,14 +101,17 @@ class Lanes:
             lane, skip = self.lane[source], None
             following = min((slot for slot in lane.boxes if slot > self.slot[source]), default=None)
             for target in sorted(readers, key=self.slot.__getitem__, reverse=True):
-                end, fork = self.slot[target], self._fork(source, target)
-                if following is None or end <= following:
+                end = self.slot[target]
+                crosses_over = end == following and self.lane[target] is not lane and len(target.sources) > 1
+                if following is None or (end <= following and not crosses_over):
                     lane.last = max(lane.last, end)
                     links.append(Link(source, target, lane, end - 1))
                     continue
                 if skip is None:
-                    self.lanes.append(skip := Lane(fork, end))
-                links.append(Link(source, target, skip, skip.first))
+                    fork = self._fork(source, target)
+                    rises_from_source = self.look.arcs and fork == self.slot[source] + 1
+                    self.lanes.append(skip := Lane(fork - rises_from_source, end))
+                links.append(Link(source, target, skip, fork))
         return links
 
     def _fork(self, source: Box, target: Box) -> int:

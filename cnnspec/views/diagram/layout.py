@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from cnnspec.views.diagram.lanes import PADDING, Band, Lanes, Link
-from cnnspec.views.diagram.marks import Mark, Outline, Picture, Point, Text, arrow, rectangle
+from cnnspec.views.diagram.marks import Mark, Outline, Point, Text, arrow, rectangle
 from cnnspec.views.diagram.palette import FRAME_EDGE, FRAME_FILLS, PAPER, WIRE
 from cnnspec.views.diagram.plan import Box
 from cnnspec.views.diagram.rows import Break, Row, gap_before, length
@@ -23,8 +23,6 @@ class Layout:
 
     def __init__(self, flow: list[Row], look: Look) -> None:
         self.flow, self.look, self.lanes = flow, look, Lanes(flow, look)
-        self.tags: dict[Box, str] = {}
-        """The numbers that join the two ends of each skip that a break cuts."""
         self._tracks: dict[int, list[tuple[bool, Box]]] = defaultdict(list)
         for link in self.lanes.links:
             for slot, track in self._turns(link):
@@ -43,11 +41,23 @@ class Layout:
         for (_, after), (before, _) in pairwise(self._reach):
             self._offsets.append(self._offsets[-1] + after + GUTTER + before)
         self._margin = TURN if cuts else 0
-        self.picture = self._picture()
+        along, across = max(self._lengths) + 2 * self._margin, self._offsets[-1] + self._reach[-1][1]
+        self.width, self.height = (across, along) if look.direction == "down" else (along, across)
+        self.tags = self._number_cut_skips(cuts)
 
     @property
     def stretches(self) -> int:
         return len(self._starts)
+
+    def _number_cut_skips(self, cuts: list[int]) -> dict[Box, int]:
+        """A skip that a break cuts ends at a numbered tag, and goes on from its like."""
+        tags: dict[Box, int] = {}
+        for source, target, via, fork in self.lanes.links:
+            leaves_main_path = fork if self._across(source) == 0 and via is not self.lanes.lane[source] else 0
+            start = max(self.lanes.slot[source], leaves_main_path)
+            if via.across and bisect(cuts, start) != bisect(cuts, self.lanes.slot[target]):
+                tags.setdefault(source, len(tags) + 1)
+        return tags
 
     def place(self, box: Box) -> Point:
         return self._along[self.lanes.slot[box]], self._across(box)
@@ -58,22 +68,27 @@ class Layout:
     def _has_clear_port(self, box: Box, across: float) -> bool:
         """Whether a wire at `across` can reach the side of this box without passing another."""
         row = self.flow[self.lanes.slot[box] // 2]
-        between = isinstance(row, list) and any(self._across(box) < self._across(other) < across for other in row)
+        between = isinstance(row, list) and any(self._across(box) < self._across(other) <= across for other in row)
         return across > self._across(box) + self.look.tiles[box].port[1] + TRACK and not between
 
     def _leaves_by_port(self, link: Link) -> bool:
         at_once = link.fork == self.lanes.slot[link.source] + 1 and not link.via.boxes
-        return self.look.arcs and at_once and self._has_clear_port(link.source, link.via.across)
+        port_is_free = len(link.source.sources) < 2
+        return self.look.arcs and at_once and port_is_free and self._has_clear_port(link.source, link.via.across)
 
     def _lands_on_port(self, link: Link) -> bool:
         return self._has_clear_port(link.target, link.via.across)
 
     def _turns(self, link: Link) -> Iterator[tuple[int, tuple[bool, Box]]]:
-        """The gaps where a wire runs across the flow. Wires from one source share a track there."""
+        """The gaps where a wire runs across the flow. Wires from one source share a track there.
+
+        A track is whether it joins a lane, rather than parts from one, and its source.
+        """
         if link.via is not self.lanes.lane[link.source] and not self._leaves_by_port(link):
             yield link.fork, (False, link.source)
         if link.via.across != self._across(link.target) and not self._lands_on_port(link):
-            yield self.lanes.slot[link.target] - 1, (len(link.target.sources) > 1, link.source)
+            end = self.lanes.slot[link.target]
+            yield end - 1, (end not in link.via.boxes, link.source)
 
     def _positions(self) -> list[float]:
         """Where each slot starts, and where the last ends."""
@@ -135,7 +150,7 @@ class Layout:
         return leaving + [self._on_page(point, stretch) for point in arriving]
 
     def _tag(self, source: Box, at: Point) -> list[Mark]:
-        text = Text(self.tags.setdefault(source, str(len(self.tags) + 1)), at=(0, 3.2))
+        text = Text(str(self.tags[source]), at=(0, 3.2))
         half = max(5.5, text.width / 2 + 1)
         return [Outline(rectangle((-half, -5.5), (half, 5.5)), WIRE, PAPER, 5.5).moved(*at), text.moved(*at)]
 
@@ -145,15 +160,13 @@ class Layout:
         title = (start + 11, 4.0) if self.look.direction == "down" else (start + PADDING, PADDING - band.below)
         return [Outline(corners, FRAME_EDGE, FRAME_FILLS[band.nesting % 2], 5), band.title.moved(*self._on_page(title))]
 
-    def _picture(self) -> Picture:
+    def marks(self) -> list[Mark]:
         frames = [mark for band in reversed(self.lanes.bands) for mark in self._frame(band)]
         tiles = [
             mark.moved(*self._on_page(self.place(box)))
             for box in self.lanes.slot
             for mark in self.look.tiles[box].marks
         ]
-        wires = [mark for link in self.lanes.links for mark in self._wire(link)]
+        wires = list(dict.fromkeys(mark for link in self.lanes.links for mark in self._wire(link)))
         wires.sort(key=lambda mark: isinstance(mark, Text) or mark.fill is not None)  # tags lie over every line
-        along, across = max(self._lengths) + 2 * self._margin, self._offsets[-1] + self._reach[-1][1]
-        size = (across, along) if self.look.direction == "down" else (along, across)
-        return Picture(*size, [*frames, *tiles, *wires])
+        return [*frames, *tiles, *wires]

@@ -1,6 +1,7 @@
 """Fitting a diagram to a page: how deep it goes, which way it runs and where it breaks; its heading and its key."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 from cnnspec.analysis.costs import show_count
@@ -18,46 +19,52 @@ from cnnspec.views.diagram.tiles import Direction, Look
 Style: TypeAlias = Literal["graph", "volumes"]
 
 WIDTH = 700.0
-"""Shrunk to a text block of 7 inches, the smallest text is then 6.3 points."""
+"""In points. Shrunk to a text block of 7 inches, the smallest text is still over 6 points."""
 WIDEST = WIDTH * 1.04
-HEIGHTS = {"graph": 960.0, "volumes": 900.0}
+HEIGHT = 980.0
 MARGIN = 10.0
 DEEPEST_DEFAULT = 6
 MOST_ON_A_PAGE = 80
+KEPT_OF_TOO_MANY = 36
 
 
 class Diagram(NamedTuple):
     plan: Plan
     layout: Layout
-    style: Style
 
     @property
     def fits(self) -> bool:
-        width, height, _ = self.layout.picture
         whole = not self.layout.tags and not self.plan.has("omitted")
-        return whole and width <= WIDEST and height <= HEIGHTS[self.style]
+        return whole and self.layout.width <= WIDEST and self.layout.height <= HEIGHT
+
+    @property
+    def is_legible(self) -> bool:
+        """A flat model with many branches side by side has nothing to fold, and may not be."""
+        return self.layout.width <= 1.5 * WIDTH and self.layout.height <= 3 * HEIGHT
 
 
 def arrange(net: Network, style: Style, depth: int | None, direction: Direction | None, unroll: bool) -> Diagram:
-    """Without a depth, it goes as deep as still fits a page."""
-    pieces = Pieces(net)
+    """Without a depth, it shows as much as fits a page."""
+    planned = partial(plan, Pieces(net), unroll=unroll)
 
     def diagram(shown: Plan) -> Diagram:
-        return Diagram(shown, _laid_out(shown, style, direction), style)
+        return Diagram(shown, _laid_out(shown, style, direction))
 
-    reached = depth or 1
-    best = diagram(plan(pieces, net.input.shape, reached, unroll))
-    for level in () if depth else range(2, DEEPEST_DEFAULT + 1):
-        if not best.plan.has("closed") or not best.fits:
-            break
-        shown = plan(pieces, net.input.shape, level, unroll)
-        if len(shown.boxes) > MOST_ON_A_PAGE or not (deeper := diagram(shown)).fits:
-            break
-        best, reached = deeper, level
-    if style == "graph" and not depth and best.fits and best.plan.has("closed"):
-        shown = plan(pieces, net.input.shape, reached, unroll, samples=True)
-        if len(shown.boxes) <= MOST_ON_A_PAGE and (sampled := diagram(shown)).fits:
-            return sampled
+    def if_it_fits(shown: Plan) -> Diagram | None:
+        return tried if len(shown.boxes) <= MOST_ON_A_PAGE and (tried := diagram(shown)).fits else None
+
+    if depth:
+        return diagram(planned(depth))
+    shown = planned(1)
+    best = diagram(planned(1, room=KEPT_OF_TOO_MANY) if shown.has("omitted") else shown)
+    while not best.is_legible and len(best.plan.boxes) > 8:
+        best = diagram(planned(1, room=len(best.plan.boxes) * 2 // 3))
+    depth = 1
+    while best.fits and best.plan.has("closed"):
+        if depth < DEEPEST_DEFAULT and (deeper := if_it_fits(planned(depth + 1))):
+            best, depth = deeper, depth + 1
+        else:
+            return (style == "graph" and if_it_fits(planned(depth, samples=True))) or best
     return best
 
 
@@ -71,7 +78,7 @@ def _laid_out(shown: Plan, style: Style, direction: Direction | None) -> Layout:
         tries = [layout(volumes.look(shown, zoom)) for zoom in (1.3, 1.15, 1)]
         if (tight := layout(volumes.look(shown, tight=True))).stretches == 1:
             tries.append(tight)
-        return min(tries, key=lambda tried: (max(tried.picture.width, WIDEST), _cuts(tried)))
+        return min(tries, key=lambda tried: (max(tried.width, WIDEST), _cuts(tried)))
     if direction != "down" and ((line := layout(cards.look(shown, "right"))).stretches == 1 or direction):
         return line
     look, tries = cards.look(shown, "down"), []
@@ -79,7 +86,7 @@ def _laid_out(shown: Plan, style: Style, direction: Direction | None) -> Layout:
     while not tries or tries[-1].stretches > 1:
         tries.append(layout(look, height))
         height += height // 7
-    return min(tries, key=lambda tried: (max(tried.picture.width, WIDEST), tried.picture.height + 70 * _cuts(tried)))
+    return min(tries, key=lambda tried: (max(tried.width, WIDEST), tried.height + 70 * _cuts(tried)))
 
 
 def _cuts(layout: Layout) -> int:
@@ -107,11 +114,11 @@ def _notes(diagram: Diagram) -> Iterator[str]:
 
 def compose(net: Network, diagram: Diagram) -> Picture:
     """On white, so that it reads on a dark page too."""
-    body = diagram.layout.picture
+    body = diagram.layout
     name = Text(captions.shortened(net.name), 12, bold=True, at=(0, 10), anchor="start")
     totals = Text(heading(net), colour=MUTED, at=(name.width + 8, 10), anchor="start")
     width = max(body.width, totals.at[0] + totals.width)
-    marks: list[Mark] = [name, totals, *(mark.moved((width - body.width) / 2, 22) for mark in body.marks)]
+    marks: list[Mark] = [name, totals, *(mark.moved((width - body.width) / 2, 22) for mark in body.marks())]
 
     x, y = 0.0, 22 + body.height + 18
     families = {captions.caption(box).family for box in diagram.plan.boxes} - {"other"}

@@ -26,6 +26,7 @@ class Pieces:
     """Layers go by their position, with the input at -1. An `identity` is left out: it is only a wire."""
 
     def __init__(self, net: Network) -> None:
+        self.input_shape = net.input.shape
         self.nodes: list[Node] = []
         self.sources: list[tuple[int, ...]] = []
         position = {INPUT: -1}

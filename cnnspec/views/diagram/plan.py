@@ -10,8 +10,6 @@ from cnnspec.views.diagram.pieces import Piece, Pieces
 
 SAMPLE_DEPTH = 3
 MOST_BOXES = 200
-BOXES_KEPT = 36
-"""Of a model that is too long to show even at depth 1."""
 
 
 @dataclass(eq=False)
@@ -55,10 +53,11 @@ class Plan(NamedTuple):
         return any(box.role == role for box in self.boxes)
 
 
-def plan(pieces: Pieces, input_shape: Shape, depth: int, unroll: bool = False, samples: bool = False) -> Plan:
+def plan(pieces: Pieces, depth: int, unroll: bool = False, samples: bool = False, room: int = MOST_BOXES) -> Plan:
     """At depth 1, each block or group of the model is one closed box; each further level opens those that show.
 
     With `samples`, the first use of each block that would be closed again and again is opened.
+    Past `room` boxes, the middle is left out.
     """
     parts = _Planner(pieces, depth, unroll).parts(pieces.inside[""], "", 1)
     if samples:
@@ -66,9 +65,9 @@ def plan(pieces: Pieces, input_shape: Shape, depth: int, unroll: bool = False, s
         uses, firsts = Counter(box.block for box in closed), {box.block: box.start for box in reversed(closed)}
         chosen = {(block, start) for block, start in firsts.items() if uses[block] >= 3}
         parts = _Planner(pieces, depth, unroll, chosen).parts(pieces.inside[""], "", 1)
-    if _size(parts) > MOST_BOXES:
-        parts = _shortened(parts, BOXES_KEPT if depth == 1 else MOST_BOXES)
-    first = Box("input", INPUT, -1, 0, shapes=[input_shape])
+    if _size(parts) > room:
+        parts = _shortened(parts, room)
+    first = Box("input", INPUT, -1, 0, shapes=[pieces.input_shape])
     owners = {-1: first}
     _connect(parts, pieces, owners)
     boxes = [first, *_boxes(parts)]
