@@ -74,7 +74,7 @@ def diff(old: Network, new: Network) -> Diff:
     stories = []
     for pairs in _pairings(before, after):
         stories.append(_told(before, after, pairs))
-        if doubt(stories[-1]) <= (0, 0):
+        if doubt(stories[-1])[0] <= 0:
             break
     return min(stories, key=doubt)
 

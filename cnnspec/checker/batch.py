@@ -1,8 +1,10 @@
 """Checking many specs in one call, as a gate does."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
+from cnnspec.checker import parallel
 from cnnspec.checker.api import check_file
 from cnnspec.checker.overrides import Overrides
 from cnnspec.checker.report import Report
@@ -10,21 +12,38 @@ from cnnspec.checker.sources import Reader, identity, read_source
 from cnnspec.diagnostics import CallError, Diagnostic, Mistake, Span
 from cnnspec.diagnostics.wording import counted, listed, nearest
 
+Digest = TypeVar("Digest")
+
 _MOST_PROBLEMS = 30
 
 
-def check_all(specs: Sequence[str], overrides: Overrides, read: Reader = read_source) -> Iterator[Report]:
+def check_all(specs: Sequence[str], overrides: Overrides) -> Iterator[Report]:
     """Each model takes the parameters that it has. A name that none has is a `CallError`, after the last report."""
+    return check_and_digest(specs, overrides, read_source, lambda report: report, map)
+
+
+def check_and_digest(
+    specs: Sequence[str],
+    overrides: Overrides,
+    read: Reader,
+    digest: Callable[[Report], Digest],
+    each: Callable[..., Iterator[Any]] = parallel.each,
+) -> Iterator[Digest]:
+    """As `check_all`, on several cores: only what `digest` keeps of a report travels back."""
     overrides = replace(overrides, only_known=len(specs) > 1)
+
+    def work(spec: str) -> tuple[Digest, list[str], bool]:
+        report = check_file(spec, overrides, read)
+        model = report.modules[0].file.model if report.model else None
+        names = [parameter.name.text for parameter in model.parameters] if model else []
+        return digest(_with_budgets_placed(report) if overrides.budgets else report), names, not (model or report.ok)
+
     known: set[str] = set()
     may_hide_names = False
-    for spec in specs:
-        report = check_file(spec, overrides, read)
-        if report.model:
-            model = report.modules[0].file.model
-            known.update(parameter.name.text for parameter in (model.parameters if model else ()))
-        may_hide_names |= not report.model and not report.ok
-        yield _with_budgets_placed(report) if overrides.budgets else report
+    for digested, names, is_unread in each(work, specs):
+        known.update(names)
+        may_hide_names |= is_unread
+        yield digested
     for name in () if may_hide_names else sorted(overrides.parameters.keys() - known):
         close = nearest(name, known)
         advice = f"did you mean {close}?" if close else f"they have {listed(sorted(known)) or 'none'}"

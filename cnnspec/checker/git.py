@@ -103,7 +103,13 @@ class Revision:
         self._revision = revision
         way_out = f"there is no commit `{revision}` in {repository.root}; a shallow clone must fetch it first"
         arguments = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
-        self._commit = repository.git(*arguments, failure=way_out).decode().strip()
+        try:
+            self._commit = repository.git(*arguments, failure=way_out).decode().strip()
+        except CallError:
+            if revision != "HEAD":
+                raise
+            # Before the first commit everything is new.
+            self._commit = repository.git("hash-object", "-t", "tree", "--stdin").decode().strip()
         listing = [entry.partition("\t") for entry in repository.fields("ls-tree", "-rz", "--full-tree", self._commit)]
         self._submodules = {name: about.split()[2] for about, _, name in listing if about.startswith(_SUBMODULE)}
         self.names = [name for _, _, name in listing if name not in self._submodules]

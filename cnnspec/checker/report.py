@@ -39,7 +39,7 @@ class Report:
             raise CallError(f"{self.path} has no model; it starts with `model name {{ input(28x28x1) ... }}`")
         return self.network
 
-    def as_json(self, with_layers: bool = False) -> dict[str, Any]:
+    def as_json(self) -> dict[str, Any]:
         net = self.network
         report: dict[str, Any] = {"path": self.path, "ok": self.ok, "model": self.model}
         report |= {total: getattr(net, total, None) for total in ("params", "buffers", "macs", "size", "memory")}
@@ -47,19 +47,4 @@ class Report:
         report["outputs"] = [list(shape) for shape in net.output_shapes] if net else []
         report["budgets"] = [dict(budget) | {"ok": budget.ok} for budget in self.budgets]
         report["diagnostics"] = [diagnostic.as_json() for diagnostic in self.diagnostics]
-        if with_layers:
-            report["layers"] = [_layer_json(node) for node in net.layers] if net else []
         return report
-
-
-def _layer_json(node: Node) -> dict[str, Any]:
-    return {
-        "name": node.name,
-        "kind": node.kind,
-        "shape": list(node.shape),
-        "params": node.params,
-        "buffers": node.buffers,
-        "macs": node.macs,
-        "receptive_field": list(node.receptive_field),
-        "inputs": list(node.inputs),
-    }

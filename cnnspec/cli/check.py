@@ -1,7 +1,7 @@
 """`cnnspec check`: shapes and budgets."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from cnnspec.cli.output import wants_colour
 
 if TYPE_CHECKING:
     from cnnspec.checker import Overrides, Report
+    from cnnspec.views.verdicts import Verdict
 
 
 @click.command("check")
@@ -37,10 +38,10 @@ def command(
 
     PATH is a spec or a folder, by default the working folder. Finding no model is an error.
     """
-    from cnnspec.checker.batch import check_all, no_model
+    from cnnspec.checker.batch import check_and_digest, no_model
     from cnnspec.checker.discovery import find_specs, is_excluded
     from cnnspec.checker.sources import Reader, read_source
-    from cnnspec.views.verdicts import Verdicts
+    from cnnspec.views.verdicts import Verdict, Verdicts
 
     paths = paths or (".",)
     read: Reader = read_source
@@ -51,8 +52,8 @@ def command(
         read = repository.read_tracked
     found = repository.tracked_specs(paths) if tracked else find_specs(paths)
     specs = [spec for spec in found if not is_excluded(spec, excluded)]
-    reports = check_all(specs, replace(overrides, budgets=budgets), read)
-    verdicts = Verdicts(reports if weights is None else _against_weights(reports, weights))
+    digest = Verdict.of if weights is None else _against_weights(weights)
+    verdicts = Verdicts(list(check_and_digest(specs, replace(overrides, budgets=budgets), read, digest)))
     if not verdicts.models and not verdicts.failed:
         raise no_model(paths, len(specs), "tracked " * tracked)
     writers = {"json": verdicts.json, "github": verdicts.github, "sarif": verdicts.sarif}
@@ -61,10 +62,15 @@ def command(
     sys.exit(1 if verdicts.failed else 0)
 
 
-def _against_weights(reports: Iterable["Report"], weights: str) -> Iterator["Report"]:
+def _against_weights(weights: str) -> Callable[["Report"], "Verdict"]:
     from cnnspec.checker.batch import with_weight_problems
     from cnnspec.data.checkpoint import read_shapes, weight_problems
+    from cnnspec.views.verdicts import Verdict
 
     shapes = read_shapes(weights)
-    for report in reports:
-        yield with_weight_problems(report, weights, weight_problems(report.network, shapes) if report.network else [])
+
+    def verdict(report: "Report") -> Verdict:
+        problems = weight_problems(report.network, shapes) if report.network else []
+        return Verdict.of(with_weight_problems(report, weights, problems))
+
+    return verdict

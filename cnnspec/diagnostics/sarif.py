@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
+from cnnspec.diagnostics.catalog import catalog
 from cnnspec.diagnostics.places import checkout_path, is_in_a_file, place_in_a_file, whole_message
 from cnnspec.diagnostics.record import Diagnostic, Span
 
@@ -14,13 +15,24 @@ _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 
 def sarif_log(diagnostics: Sequence[Diagnostic]) -> dict[str, Any]:
     codes = sorted({diagnostic.code for diagnostic in diagnostics})
-    rules = [{"id": code, "shortDescription": _text(code.replace("-", " "))} for code in codes]
+    rules = [_rule(code) for code in codes]
     run = {
         "tool": {"driver": {"name": "cnnspec", "version": version("cnnspec"), "rules": rules}},
         "columnKind": "unicodeCodePoints",
         "results": [_result(diagnostic, codes.index(diagnostic.code)) for diagnostic in diagnostics],
     }
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def _rule(code: str) -> dict[str, Any]:
+    entry = catalog()[code]
+    about = f"{entry.summary} {entry.detail}".strip()
+    return {
+        "id": code,
+        "shortDescription": _text(entry.summary),
+        "fullDescription": _text(about),
+        "help": _text(f"{about}\n\nWrong:\n{entry.bad}\n\nFixed:\n{entry.fixed}"),
+    }
 
 
 def _result(diagnostic: Diagnostic, rule: int) -> dict[str, Any]:

@@ -117,7 +117,9 @@ def _change_json(change: Change) -> dict[str, Any]:
 
 def _heading(spec: Versions) -> str:
     moved = f"{spec.old.path} -> " if spec.old and spec.old.path != spec.path else ""
-    edits = counted(len(_folded(spec.diff.changes)), "change") if spec.diff and spec.diff.changes else ""
+    changes = spec.diff.changes if spec.diff else ()
+    distinct = len(_folded(changes))
+    edits = counted(distinct, "change") + f", in {len(changes):,} layers" * (distinct < len(changes)) if changes else ""
     words = {
         "added": "new",
         "broken": "does not check",

@@ -1,8 +1,8 @@
-"""What `check` prints of many specs. It keeps only their figures and diagnostics, so that memory stays flat."""
+"""What `check` prints of many specs. It keeps only their figures and diagnostics, not their networks."""
 
 import json
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from cnnspec.checker import Report
 from cnnspec.checker.batch import each_once
@@ -11,14 +11,19 @@ from cnnspec.diagnostics.text import printable, render
 from cnnspec.diagnostics.wording import counted
 
 
+class Verdict(NamedTuple):
+    spec: dict[str, Any]
+    diagnostics: tuple[Diagnostic, ...]
+
+    @staticmethod
+    def of(report: Report) -> "Verdict":
+        return Verdict(report.as_json(), report.diagnostics)
+
+
 class Verdicts:
-    def __init__(self, reports: Iterable[Report]) -> None:
-        self.specs: list[dict[str, Any]] = []
-        found: list[tuple[str, tuple[Diagnostic, ...]]] = []
-        for report in reports:
-            self.specs.append(report.as_json())
-            found.append((report.path, report.diagnostics))
-        self.diagnostics = each_once(found)
+    def __init__(self, verdicts: Sequence[Verdict]) -> None:
+        self.specs = [verdict.spec for verdict in verdicts]
+        self.diagnostics = each_once((spec["path"], diagnostics) for spec, diagnostics in verdicts)
         self.models = sum(spec["model"] is not None for spec in self.specs)
         self.failed = sum(not spec["ok"] for spec in self.specs)
 

@@ -105,6 +105,21 @@ def test_weights_that_do_not_fit_exit_1_and_unreadable_ones_2(cli, project, writ
     assert cli("check", "--weights", "").exit_code == 2
 
 
+def test_many_specs_on_several_cores_give_what_one_core_does(cli, project, write, edit, monkeypatch):
+    for index in range(210):
+        write(f"models/{index}.cnn", Path("models/net.cnn").read_text().replace("fc(10)", f"fc({1 + index % 12})"))
+    edit("models/7.cnn", "28x28", "2x2")
+    monkeypatch.setattr("cnnspec.checker.parallel.SPECS_A_WORKER", 10**6)
+
+    def spread(*arguments):
+        return subprocess.run([sys.executable, "-m", "cnnspec", "check", *arguments], capture_output=True, text=True)
+
+    result = spread()
+    assert (result.returncode, result.stdout) == (1, cli("check").stdout)
+    result = spread(".", "nothing.cnn")
+    assert (result.returncode, result.stderr) == (2, "error: cannot read nothing.cnn: No such file or directory\n")
+
+
 def test_check_imports_nothing_heavy(project):
     save_weights("w.safetensors", cnnspec.init_weights(cnnspec.load("models/net.cnn")))
     script = """

@@ -85,7 +85,7 @@ def test_an_edit_to_a_much_used_block_is_one_line(cli, write):
     write("old.cnn", spec("g: { repeat 500 { res } }"))
     write("new.cnn", spec("g: { repeat 500 { res } }", BLOCK.replace("relu conv", "relu conv(4, 3, padding=1) conv")))
     lines = cli("diff", "old.cnn", "new.cnn").stdout.splitlines()
-    assert lines[0] == "old.cnn -> new.cnn: 1 change"
+    assert lines[0] == "old.cnn -> new.cnn: 1 change, in 500 layers"
     assert lines[1].startswith("  + g.0.conv2, g.1.conv2 and 498 more: conv(4, 3, padding=1) -> 8x8x4  (+74,000 params")
 
 

@@ -78,6 +78,11 @@ def test_links_and_submodules_are_followed_at_the_revision(git, edit, statuses, 
     assert statuses() == {"link.cnn": "changed", "models/net.cnn": "changed"}
 
 
+def test_before_the_first_commit_everything_is_new(git, statuses):
+    git("update-ref", "-d", "HEAD")
+    assert statuses() == {"models/net.cnn": "added"}
+
+
 def test_wrong_calls(cli, git):
     for arguments, cause in [
         (["--base", "nothing"], "there is no commit `nothing`"),
