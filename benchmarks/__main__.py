@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from importlib import import_module, metadata
 from pathlib import Path
 
-from benchmarks.harness import ROOT, Row
+from benchmarks.harness import ROOT, Row, compile_package
 
 PACKAGES = ("torch", "onnxruntime", "numpy", "llvmlite")
 
@@ -59,6 +59,7 @@ def main() -> int:
     chosen = parser.parse_args().names or names()
     if unknown := set(chosen) - set(names()):
         parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
+    compile_package()
     if len(chosen) == 1:
         module = import_module(f"benchmarks.{chosen[0]}")
         print(f"\n## {chosen[0]}: {(module.__doc__ or '').splitlines()[0]}", flush=True)

@@ -1,5 +1,6 @@
 """Timing side by side, checking outputs, and peak memory."""
 
+import compileall
 import subprocess
 import sys
 import time
@@ -10,6 +11,8 @@ from statistics import median
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from cnnspec import verify
 
 ROOT = Path(__file__).parent.parent
 SETTLE = 0.05  # seconds for one contender's idle threads to stop spinning before the next one starts
@@ -51,10 +54,7 @@ def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 5, burst:
 
 def relative_error(result: ArrayLike, reference: ArrayLike, limit: float = 1e-4) -> float:
     """In norm. A wrong answer stops the benchmark: its time would mean nothing."""
-    result, reference = np.asarray(result, np.float64), np.asarray(reference, np.float64)
-    if result.shape != reference.shape:
-        raise AssertionError(f"the result has shape {result.shape}, not {reference.shape}")
-    error = float(np.linalg.norm(result - reference) / np.linalg.norm(reference))
+    error = verify.relative_error(np.asarray(result), np.asarray(reference))
     if not error <= limit:
         raise AssertionError(f"the result is off by {error:.1e}, over the limit of {limit:.0e}")
     return error
@@ -66,16 +66,20 @@ def python(*arguments: object) -> str:
     return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def peak_memory(*arguments: object) -> float:
-    """The most megabytes that a new Python process holds at once."""
+def measured(*arguments: object) -> tuple[str, float]:
+    """What a new Python process prints, and the most megabytes that it holds at once."""
     # A child's peak starts from its parent's, so a small process in between starts it.
-    return int(python("-S", "-c", _MEASURE, sys.executable, *arguments)) / (
-        1e6 if sys.platform == "darwin" else 976.5625
-    )
+    printed, _, peak = python("-S", "-c", _MEASURE, sys.executable, *arguments).rstrip().rpartition("\n")
+    return printed, int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def compile_package() -> None:
+    """As an install does, so that no timed process compiles the source."""
+    compileall.compile_dir(ROOT / "cnnspec", quiet=1)
 
 
 _MEASURE = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
