@@ -11,7 +11,7 @@ from cnnspec.optimize.graphs import gpu_settings
 from cnnspec.optimize.plain import Library, Target, symmetric_options
 
 
-def available(dtype: torch.dtype) -> bool:
+def available() -> bool:
     return torch.version.hip is None and torch.backends.cudnn.is_available() and bool(torch.backends.cudnn.enabled)  # type: ignore[no-untyped-call]
 
 

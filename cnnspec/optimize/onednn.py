@@ -11,32 +11,41 @@ from cnnspec.ir import Node, layers
 from cnnspec.ir.shapes import channels_first
 from cnnspec.optimize.folding import folded, groups_of
 from cnnspec.optimize.fusion import Step
-from cnnspec.optimize.plain import Library, Target, symmetric_options
+from cnnspec.optimize.plain import Function, Library, Target, symmetric_options
 
 FEWEST_MACS = 200_000  # below this, setting a call up takes longer than PyTorch's own layer does
 _OPERATORS = ("_convolution_pointwise", "_reorder_convolution_weight", "_linear_pointwise", "_reorder_linear_weight")
 
 
-def available(dtype: torch.dtype) -> bool:
-    ops = torch.ops.mkldnn
-    if not (torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):  # type: ignore[no-untyped-call]
-        return False
-    if not all(hasattr(ops, name) for name in _OPERATORS):
-        return False
-    if dtype == torch.float32:
-        return True
-    return bool(ops._is_mkldnn_bf16_supported() if dtype == torch.bfloat16 else ops._is_mkldnn_fp16_supported())
+def available() -> bool:
+    built = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled  # type: ignore[no-untyped-call]
+    return bool(built) and all(hasattr(torch.ops.mkldnn, name) for name in _OPERATORS)
 
 
 def library(step: Step, weights: Weights, target: Target) -> Library | None:
-    if step.head.macs < FEWEST_MACS:
+    options = symmetric_options(step.head)
+    if step.head.macs < FEWEST_MACS or not (options or step.head.kind == "fc"):
         return None
-    if isinstance(step.head.layer, layers.Fc):
-        return _linear(step, *map(target.put, folded(step, weights)))
-    if options := symmetric_options(step.head):
-        weight, bias = map(target.put, folded(step, weights))
-        return _convolution(step, weight, bias, *options)
-    return None
+    weight, bias = map(target.put, folded(step, weights))
+    if not (native := _has_instructions_for(target.dtype)):
+        weight, bias = weight.float(), bias.float()
+    kernels = _convolution(step, weight, bias, *options) if options else _linear(step, weight, bias)
+    return kernels if native else _rounding(kernels, target.dtype)
+
+
+def _has_instructions_for(dtype: torch.dtype) -> bool:
+    if dtype == torch.bfloat16:
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return dtype == torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
+
+
+def _rounding(kernels: Library, dtype: torch.dtype) -> Library:
+    """Float32 kernels between values of a type that this processor lacks: PyTorch's own are tens of times slower."""
+
+    def rounded(function: Function) -> Function:
+        return lambda *inputs: function(*(x if x is None else x.float() for x in inputs)).to(dtype)
+
+    return Library(kernels.name, rounded(kernels.head), rounded(kernels.fused) if kernels.fused else None)
 
 
 def _activation(node: Node | None) -> tuple[str, list[float], str] | None:

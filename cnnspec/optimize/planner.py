@@ -24,7 +24,7 @@ def plan(net: Network, steps: list[Step], outputs: tuple[str, ...], weights: Wei
     on_cpu = target.device.type == "cpu"
     machine = this_machine() if on_cpu and target.dtype == torch.float32 else None
     family = LIBRARIES.get(target.device.type)
-    if family and not family.available(target.dtype):
+    if family and not family.available():
         family = None
     reads = Counter(chain(outputs, *(step.reads for step in steps)))
     memory = Memory()

@@ -25,13 +25,13 @@ def running_on(family, threads=2):
     """Small layers count as large, and unwritten memory holds NaN."""
     if family in MACHINES and this_machine() is None:
         pytest.skip("needs llvmlite, OpenMP and AVX2")
-    if family == "oneDNN" and not onednn.available(torch.float32):
+    if family == "oneDNN" and not onednn.available():
         pytest.skip("needs oneDNN")
     before, aligned = torch.get_num_threads(), memory.aligned
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(planner, "this_machine", lambda: MACHINES.get(family))
         if family == "PyTorch":
-            patch.setattr(onednn, "available", lambda dtype: False)
+            patch.setattr(onednn, "available", lambda: False)
         patch.setattr(onednn, "FEWEST_MACS", 0)
         patch.setattr(tuning, "SMALLEST_WINOGRAD", 0)
         patch.setattr(segment, "WORK_PER_THREAD", 1)

@@ -80,7 +80,7 @@ def test_cudnn_is_used_only_where_its_fused_calls_work(fault):
 
     with running_on("PyTorch") as patch:
         patch.setitem(planner.LIBRARIES, "cpu", cudnn)
-        patch.setattr(cudnn, "available", lambda dtype: True)
+        patch.setattr(cudnn, "available", lambda: True)
         patch.setattr(torch, "cudnn_convolution_add_relu", add_relu)
         patch.setattr(torch, "cudnn_convolution_relu", lambda x, weight, *rest: add_relu(x, weight, 0, 0, *rest))
         fast = cnnspec.optimize(NET, WEIGHTS)

@@ -112,7 +112,7 @@ def winograds(conv: Convolution, images: int) -> Iterator[Winograd]:
         patches, heights = images * prod(outline.patches), range(_tallest(conv.machine, panels), 3, -1)
         height = min(heights, key=lambda height: _tiles_cost(patches, height, panels.vectors))
         weights = outline.points * conv.source.channels * conv.filters
-        block = 12 if weights <= 1.25 * conv.machine.cache else 48  # larger, where the weights come from afar
+        block = 12 if weights <= 1.25 * conv.machine.cache else 64  # larger, where the weights come from afar
         yield Winograd(conv, panels, height, ceil(block / height), outline.patch)
 
 
