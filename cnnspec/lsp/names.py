@@ -1,0 +1,154 @@
+"""What the name at a place in a file means. It goes by the text, so it also works in steps that never ran."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
+
+from cnnspec.checker import Report
+from cnnspec.checker.modules import Module
+from cnnspec.checker.naming import opens_group, steps_in_scope
+from cnnspec.diagnostics import Span
+from cnnspec.ir import Input
+from cnnspec.ir.layers import LAYERS, Layer, Merge
+from cnnspec.syntax import tree
+
+Trail: TypeAlias = list[tree.Node]
+"""The nodes around a place, from the outside in."""
+
+
+class Binding(NamedTuple):
+    """A user's name, and the node that defines it."""
+
+    name: tree.Name
+    node: tree.Definition | tree.Parameter | tree.Let | tree.For | tree.Step
+
+
+class Option(NamedTuple):
+    layer: type[Layer]
+    name: str
+
+
+Meaning: TypeAlias = Binding | Option | type[Layer] | None
+
+
+def trail_to(file: tree.File, offset: int) -> Trail:
+    """A cursor just after a word is still on it."""
+    trail: Trail = []
+    nodes: list[tree.Node] = list(file.items)
+    while around := [node for node in nodes if node.span.start <= offset <= node.span.end]:
+        trail.append(around[-1])
+        nodes = tree.children(around[-1])
+    return trail
+
+
+def constants(trail: Trail, module: Module) -> dict[str, Binding]:
+    """The constants, parameters and loop variables that are visible at the end of the trail."""
+    found = dict(_shared(module))
+    for node, inner in pairwise(trail):
+        match node:
+            case tree.Definition():
+                earlier = (parameter for parameter in node.parameters if parameter.span.end <= inner.span.start)
+                found |= {parameter.name.text: Binding(parameter.name, parameter) for parameter in earlier}
+            case tree.For() if inner is node.body:
+                found |= {name.text: Binding(name, node) for name in node.names}
+            case tree.Body():
+                actions = (step.action for step in node.steps if step.span.end <= inner.span.start)
+                found |= {let.name.text: Binding(let.name, let) for let in actions if isinstance(let, tree.Let)}
+    return found
+
+
+def blocks(module: Module) -> dict[str, Binding]:
+    return {name: Binding(block.definition.name, block.definition) for name, block in module.blocks.items()}
+
+
+def labels(trail: Trail) -> dict[str, Binding]:
+    """The labels written before the end of the trail, in its scope and those around it."""
+    found = {}
+    for body in filter(None, map(_scope, trail)):
+        steps = (step for step in steps_in_scope(body) if step.span.end <= trail[-1].span.start)
+        found |= {step.label.text: Binding(step.label, step) for step in steps if step.label}
+    return found
+
+
+def callee(word: str, trail: Trail, module: Module) -> Binding | type[Layer] | None:
+    """What a word means where it is called. A number named `scale` does not hide that layer."""
+    layer = Input if word.lower() == "input" else LAYERS.get(word.lower())
+    constant = constants(trail, module).get(word)
+    if constant and (not layer or isinstance(constant.node[-1], tree.Name | tree.Call)):
+        return constant
+    return blocks(module).get(word) or layer
+
+
+def meaning(trail: Trail, report: Report) -> Meaning:
+    if len(trail) < 2 or not isinstance(name := trail[-1], tree.Name):
+        return None
+    module, parent = report.modules[0], trail[-2]
+    match parent:
+        case tree.Call() | tree.Branches():
+            return callee(name.text, trail, module)
+        case tree.Argument() if name is parent.name and isinstance(call := trail[-3], tree.Call):
+            return option(callee(call.name.text, trail, module), name.text)
+        case tree.Definition() | tree.Parameter() | tree.Let() if name is parent.name:
+            return Binding(name, parent)
+        case tree.Step() if name is parent.label:
+            return Binding(name, parent)
+        case tree.For() if name in parent.names:
+            return Binding(name, parent)
+        case tree.Budget() if name is not parent.limit:
+            return None
+    constant, step = constants(trail, module).get(name.text.partition(".")[0]), _step(name.text, trail, report)
+    wants_output = "." in name.text or (len(trail) > 2 and takes_outputs(trail[-3]))
+    return ((step or constant) if wants_output else (constant or step)) or callee(name.text, trail, module)
+
+
+def option(target: Meaning, word: str) -> Binding | Option | None:
+    if isinstance(target, Binding) and isinstance(target.node, tree.Definition):
+        return next((Binding(p.name, p) for p in target.node.parameters if p.name.text == word), None)
+    return Option(target, word.lower()) if isinstance(target, type) and word.lower() in target.options() else None
+
+
+def takes_outputs(node: tree.Node) -> bool:
+    word = node.name.text.lower() if isinstance(node, tree.Call) else ""
+    return word in ("from", "output") or issubclass(LAYERS.get(word, Layer), Merge)
+
+
+def definition(trail: Trail, report: Report) -> Span | None:
+    if trail and isinstance(statement := trail[0], tree.Import):
+        files = (other.file for written, other in report.modules[0].imports if written is statement)
+        return next((Span(file.source, 0, 0) for file in files), None)
+    found = meaning(trail, report)
+    return found.name.span if isinstance(found, Binding) else None
+
+
+def _step(path: str, trail: Trail, report: Report) -> Binding | None:
+    """The step that the longest start of a path names: by its label, or in the model by the name it was given."""
+    visible = labels(trail)
+    in_model = isinstance(trail[0], tree.Definition) and trail[0].is_model
+    indices = {node.name: index for index, node in enumerate(report.nodes)} if in_model else {}
+    while path and path not in visible and path not in indices:
+        path = path.rpartition(".")[0]
+    if path in visible or not path:
+        return visible.get(path)
+    span = next(entry.span for entry in report.trace if indices[path] in entry.nodes)
+    file = next(module.file for module in report.modules if module.file.source is span.source)
+    step = next((n for n in trail_to(file, span.start) if isinstance(n, tree.Step) and n.span == span), None)
+    return Binding(step.label or tree.Name(span, path), step) if step else None
+
+
+def _scope(node: tree.Node) -> tree.Body | None:
+    if isinstance(node, tree.Definition):
+        return node.body
+    if isinstance(node, tree.Step) and opens_group(node):
+        body = node.action.body if isinstance(node.action, tree.Repeat | tree.For) else node.action
+        return body if isinstance(body, tree.Body) else None
+    return None
+
+
+def _shared(module: Module) -> Iterator[tuple[str, Binding]]:
+    """The top-level constants of the file and of all that it imports."""
+    modules = [module]
+    for each in modules:
+        modules += [other for _, other in each.imports if other not in modules]
+        for item in each.file.items:
+            if isinstance(item, tree.Step) and isinstance(let := item.action, tree.Let):
+                yield let.name.text, Binding(let.name, let)
