@@ -22,7 +22,7 @@ from cnnspec.verify.callables import load_callable, users_code
 from cnnspec.verify.comparison import as_arrays, compare
 from cnnspec.verify.lively import run_layers
 from cnnspec.verify.pairing import Misfit, give_weights, has_same_names
-from cnnspec.verify.trial import FLOAT32_TOLERANCE, Result, Trial
+from cnnspec.verify.trial import FLOAT32_TOLERANCE, LOOSEST_TOLERANCE, Result, Trial
 
 _SAMPLED = 4096
 _Glimpse = tuple[tuple[int, ...], Array]
@@ -47,6 +47,7 @@ class Rival:
             pairs = zip(outputs, trial.reference, strict=True)
             outputs = [got.reshape(want.shape) if _squeezed(got) == _squeezed(want) else got for got, want in pairs]
         result = trial.judge(outputs)
+        result = replace(result, allowed=min(result.allowed, LOOSEST_TOLERANCE))  # No float64 check stands behind it.
         if result.ok or result.layer is None:
             return result
         return self._at_first_layer(trial, result)

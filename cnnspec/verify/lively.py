@@ -21,6 +21,8 @@ SPREAD = 2.0
 """The size of each weighted layer's output: enough to reach the bends of relu6 and hardswish."""
 _MOST_CONSTANT = 3.0
 """How many times larger than its varying part an output's constant part may grow before the bias takes some away."""
+_HOPELESS = 1000.0
+"""Past this many times, what varies may be rounding alone, and must not be magnified."""
 
 
 def lively_input(net: Network, samples: int = 2, seed: int = 0) -> Array:
@@ -34,7 +36,7 @@ def lively_input(net: Network, samples: int = 2, seed: int = 0) -> Array:
 
 
 def lively_weights(net: Network, seed: int = 0) -> Weights:
-    """Float32 weights with nothing at its default, scaled layer by layer so that the signal neither dies nor explodes."""
+    """Float32 weights with none at its default, scaled layer by layer so the signal neither dies nor explodes."""
     samples = 3 if net.macs < 10**10 else 2
     refuse_if_too_large(net, samples)
     random = np.random.default_rng([seed % 2**64, 2])
@@ -89,7 +91,7 @@ def _rescale(state: Weights, y: Array, random: np.random.Generator) -> Array:
     means = y.mean((0, *range(2, y.ndim)), np.float64)
     constant, varying = root_mean_square(means), root_mean_square(y - per_channel(means, y))
     kept = 1.0
-    if "bias" in state and constant > _MOST_CONSTANT * varying:
+    if "bias" in state and _MOST_CONSTANT * varying < constant < _HOPELESS * varying:
         kept = max(0.1, _MOST_CONSTANT * varying / constant)
     gain = SPREAD / _usable(hypot(varying, kept * constant)) * (1 if means.max() > 0 else -1)  # some must pass a relu
     state["weight"] *= gain

@@ -79,7 +79,7 @@ class Trial:
             return Result(math.inf, FLOAT32_TOLERANCE, detail)
         results = []
         for index, (name, got, want) in enumerate(zip(self.net.outputs, outputs, self.reference, strict=True)):
-            error, detail = compare(got, want[:samples], root_mean_square(want) or 1.0)
+            error, detail = compare(got, want[:samples], _scale(want))
             allowed = self._tolerances[index] if FLOAT32_TOLERANCE < error < math.inf else FLOAT32_TOLERANCE
             results.append(Result(error, allowed, detail, name))
         return worst(*results)
@@ -88,8 +88,7 @@ class Trial:
     def _tolerances(self) -> list[float]:
         """Some networks magnify rounding, as a norm over two nearly equal values does, and no float32 code does better.
 
-        Two runs that owe nothing to the code on trial show by how much: plain PyTorch, and the reference with noise of
-        one rounding error added to every layer.
+        Two runs show by how much: plain PyTorch, and the reference with one rounding error added to every layer.
         """
         random = np.random.default_rng(0)
 
@@ -99,9 +98,16 @@ class Trial:
 
         with torch.no_grad():
             plain = as_arrays(to_torch(self.net, self.weights).eval()(torch.tensor(self.x)))
-        runs = zip(self.reference, plain, run_layers(self.net, self.x.astype(np.float64), noisy), strict=True)
-        roundings = (max(compare(y, want, root_mean_square(want) or 1.0).error for y in ys) for want, *ys in runs)
-        return [min(max(FLOAT32_TOLERANCE, _TIMES_ROUNDING * rounding), LOOSEST_TOLERANCE) for rounding in roundings]
+        tolerances = []
+        for want, *runs in zip(self.reference, plain, run_layers(self.net, self.x.astype(float), noisy), strict=True):
+            by_pytorch, by_noise = (_TIMES_ROUNDING * compare(y, want, _scale(want)).error for y in runs)
+            # PyTorch's float32 is on trial too, so it cannot excuse just anything.
+            tolerances.append(max(FLOAT32_TOLERANCE, min(by_pytorch, LOOSEST_TOLERANCE), by_noise))
+        return tolerances
+
+
+def _scale(want: Array) -> float:
+    return root_mean_square(want) or 1.0
 
 
 def worst(*results: Result) -> Result:

@@ -1,0 +1,7 @@
+"""Which generated specs the properties run on. CNNSPEC_SPECS says how many, and CNNSPEC_FIRST_SEED where to start."""
+
+import os
+
+IN_CI = range(400)
+_FIRST = int(os.environ.get("CNNSPEC_FIRST_SEED", "0"))
+SEEDS = range(_FIRST, _FIRST + int(os.environ.get("CNNSPEC_SPECS", len(IN_CI))))
