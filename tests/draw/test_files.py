@@ -82,6 +82,18 @@ def test_a_pdf_has_real_text_in_an_embedded_font(lenet, tmp_path, monkeypatch, c
         assert set(LENET_SHAPES) <= set(words)
 
 
+def test_a_pdf_is_cropped_to_the_picture(lenet):
+    size = ElementTree.fromstring(render(lenet)).get("viewBox").encode()
+    assert re.search(rb"/MediaBox \[ ?(.*?) ?\]", render(lenet, "pdf"))[1] == size
+
+
+def test_painting_needs_no_cache_folder(lenet, tmp_path, monkeypatch):
+    (blocked := tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(blocked))
+    monkeypatch.setattr(engine, "FONT_FOLDERS", ())
+    assert b"/FontFile" in render(lenet, "pdf")
+
+
 def test_the_dot_of_a_graph_has_its_nodes_edges_and_clusters():
     graph = pygraphviz.AGraph(string=render(cnnspec.load("zoo:resnet18"), "dot", unroll=True, depth=3).decode())
     assert sum("conv " in node.attr["label"] for node in graph.nodes()) == 20

@@ -51,7 +51,13 @@ def picture_dot(name: str, picture: Picture) -> str:
     graph = Digraph(
         name,
         # Graphviz reads a long string only in pieces, and a backslash joins them.
-        graph_attr={"layout": "nop2", "notranslate": "true", "pad": "0", "_background": " \\\n".join(operations)},
+        graph_attr={
+            "layout": "nop2",
+            "notranslate": "true",
+            "pad": "0",
+            "margin": "0",
+            "_background": " \\\n".join(operations),
+        },
         node_attr={"shape": "none", "margin": "0", "height": "0.01"},
     )
     graph.node("page", "", pos=f"{width / 2},{height / 2}", width=f"{width / 72:.4f}", height=f"{height / 72:.4f}")

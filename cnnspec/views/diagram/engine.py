@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cnnspec.diagnostics import CallError
+from cnnspec.files import write_whole
 
 FONT_FOLDERS = ("/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts")
 
@@ -28,14 +29,10 @@ _FONTCONFIG = """<fontconfig>{folders}<cachedir prefix="xdg">fontconfig</cachedi
 
 
 def paint(dot: str, form: str, dpi: float) -> bytes:
-    from PIL import ImageFont
-
     with TemporaryDirectory() as scratch:
         source, settings = Path(scratch, "picture.dot"), Path(scratch, "fonts.conf")
         source.write_text(dot, encoding="utf-8")
-        # Graphviz ships no font, and many containers have none.
-        Path(scratch, "spare.ttf").write_bytes(ImageFont.load_default(10).font_bytes)  # type: ignore[union-attr]
-        folders = "".join(f"<dir>{escape(folder)}</dir>" for folder in (*FONT_FOLDERS, scratch))
+        folders = "".join(f"<dir>{escape(folder)}</dir>" for folder in (*FONT_FOLDERS, _spare_font_folder(scratch)))
         settings.write_text(_FONTCONFIG.format(folders=folders), encoding="utf-8")
         command = [sys.executable, "-P", "-c", _PAINT, str(source), form, str(dpi)]
         done = subprocess.run(command, capture_output=True, env=os.environ | {"FONTCONFIG_FILE": str(settings)})
@@ -43,3 +40,21 @@ def paint(dot: str, form: str, dpi: float) -> bytes:
         reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"exit status {done.returncode}"
         raise CallError(f"Graphviz could not paint the {form.upper()} ({reason}); .svg needs no Graphviz")
     return done.stdout
+
+
+def _spare_font_folder(scratch: str) -> str:
+    """Graphviz ships no font, and many containers have none.
+
+    The folder is a lasting one where it can be, because fontconfig leaves a cache file for each folder that it sees.
+    """
+    from PIL import ImageFont
+
+    font = ImageFont.load_default(10).font_bytes  # type: ignore[union-attr]
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cnnspec", "fonts")
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / "aileron.ttf").exists():
+            write_whole(folder / "aileron.ttf", font)
+    except (OSError, RuntimeError, CallError):  # no home, or a read-only one
+        (folder := Path(scratch)).joinpath("aileron.ttf").write_bytes(font)
+    return str(folder)

@@ -125,7 +125,10 @@ class Layout:
         return (x + self._offsets[stretch], y) if self.look.direction == "down" else (x, y + self._offsets[stretch])
 
     def _wire(self, link: Link) -> Iterator[Mark]:
-        route = self.route(link)
+        route, lane = self.route(link), self.lanes.lane[link.source]
+        parts_later = link.fork > self.lanes.slot[link.source] + 1 and max(lane.boxes) > link.fork
+        if parts_later and (link.via is not lane or link.target not in lane.boxes.values()):
+            route[0] = (self._along[link.fork], lane.across)  # the lane's own wire gets it there; twice would look bold
         points, tags = [self._on_page(route[0])], list[Mark]()
         for (along, across), point in pairwise(route):
             for stretch in range(bisect(self._starts, along), bisect(self._starts, point[0])):

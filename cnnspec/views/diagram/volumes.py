@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from cnnspec.diagnostics.wording import counted
 from cnnspec.ir import Shape
 from cnnspec.views.diagram import captions
 from cnnspec.views.diagram.marks import LINE, Mark, Outline, Text, rectangle, wrapped
@@ -64,7 +65,7 @@ def _operation(box: Box) -> tuple[list[Text], list[Text]]:
     below += wrapped([_SHORT.get(kind, kind) for kind in words.followers], 40, " ")
     if box.role == "closed":
         name, *below = captions.scope_words(box)
-        above = [name]
+        above, below = [name], below or [counted(len(box.nodes) // box.count, "layer")]
     elif box.role == "unit":
         above.insert(0, captions.label(box))
     over = [Text(captions.times(box), bold=True), *map(Text, above)]
