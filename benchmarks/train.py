@@ -2,8 +2,12 @@
 
 import gzip
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache, partial
 from itertools import cycle
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,6 +22,7 @@ import cnnspec
 from benchmarks.harness import Row, measured, race
 from cnnspec.data.datasets import open_data
 from cnnspec.training.settings import Settings
+from cnnspec.training.shortcuts import keep_freed_memory
 from cnnspec.training.team import Team
 from cnnspec.training.trainer import Selection, Trainer
 
@@ -26,46 +31,58 @@ BATCH, LR = 64, 3e-3
 PARTS = np.split(np.arange(60_000), 5)  # The two loops take turns, a fifth of an epoch at a time.
 
 
-def ours(net: cnnspec.Network, accuracies: list[float]) -> Callable[[], None]:
-    examples, parts = open_data(DATA, net.input).splits["train"], enumerate(cycle(PARTS))
+def ours(net: cnnspec.Network, folder: Path) -> Iterator[float]:
+    """Trains on a part at a time, and yields the accuracy over it."""
+    keep_freed_memory()
+    examples = open_data(DATA, net.input).splits["train"]
     settings = Settings(epochs=len(PARTS) + 1, batch_size=BATCH, lr=LR, seed=0)
     trainer = Trainer(net, cnnspec.init_weights(net), settings, Team(torch.device("cpu")))
-
-    def part() -> None:
-        number, indices = next(parts)
-        accuracies.append(trainer.train(Selection(examples, indices), number, lambda done: None).accuracy)
-
-    return part
+    for number, part in enumerate(cycle(PARTS)):
+        yield trainer.train(Selection(examples, part), number, lambda done: None).accuracy
 
 
-def usual(net: cnnspec.Network, accuracies: list[float], folder: Path) -> Callable[[], None]:
-    (raw := folder / "FashionMNIST" / "raw").mkdir(parents=True)
-    for file in DATA.glob("*.gz"):
-        (raw / file.stem).write_bytes(gzip.decompress(file.read_bytes()))
-    data, parts = FashionMNIST(folder, transform=ToTensor()), cycle(PARTS)
-    module = cnnspec.to_torch(net, cnnspec.init_weights(net))
+def usual(net: cnnspec.Network, folder: Path) -> Iterator[float]:
+    data, module = FashionMNIST(folder, transform=ToTensor()), cnnspec.to_torch(net, cnnspec.init_weights(net))
     optimizer = torch.optim.AdamW(module.parameters(), LR)
-
-    def part() -> None:
-        subset, correct = Subset(data, next(parts).tolist()), 0
-        for x, labels in DataLoader(subset, BATCH, shuffle=True):
+    for part in cycle(PARTS):
+        correct = 0
+        for x, labels in DataLoader(Subset(data, part.tolist()), BATCH, shuffle=True):
             optimizer.zero_grad()
             scores = module(x)
             torch.nn.functional.cross_entropy(scores, labels).backward()
             optimizer.step()
             correct += int((scores.argmax(1) == labels).sum())
-        accuracies.append(correct / len(subset))
+        yield correct / len(part)
 
-    return part
+
+LOOPS = {"cnnspec": ours, "usual loop": usual}
+
+
+@cache
+def started(name: str, folder: Path) -> Iterator[float]:
+    return LOOPS[name](cnnspec.load("zoo:mnist"), folder)
+
+
+def next_part(name: str, folder: Path) -> float:
+    return next(started(name, folder))
 
 
 def epoch(folder: Path) -> Row:
-    net, reached = cnnspec.load("zoo:mnist"), {"cnnspec": [], "usual loop": []}
-    loops = {"cnnspec": ours(net, reached["cnnspec"]), "usual loop": usual(net, reached["usual loop"], folder)}
-    times = race(loops, rounds=len(PARTS), burst=0)
-    if any(accuracies[-1] < 0.85 for accuracies in reached.values()):
+    """Each loop has a process of its own, since `train` tunes its process's allocator."""
+    (raw := folder / "FashionMNIST" / "raw").mkdir(parents=True)
+    for file in DATA.glob("*.gz"):
+        (raw / file.stem).write_bytes(gzip.decompress(file.read_bytes()))
+    reached = {}
+
+    def turn(name: str, process: Executor) -> None:
+        reached[name] = process.submit(next_part, name, folder).result()
+
+    with ExitStack() as stack:
+        processes = {name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for name in LOOPS}
+        times = race({name: partial(turn, name, processes[name]) for name in LOOPS}, rounds=len(PARTS), burst=0)
+    if min(reached.values()) < 0.85:
         raise AssertionError(f"a loop did not learn: {reached}")
-    notes = {"training accuracy": " and ".join(f"{accuracies[-1]:.3f}" for accuracies in reached.values())}
+    notes = {"training accuracy": " and ".join(f"{accuracy:.3f}" for accuracy in reached.values())}
     return Row(f"zoo:mnist, batch {BATCH}", {name: len(PARTS) * time for name, time in times.items()}, notes=notes)
 
 

@@ -46,8 +46,10 @@ def command(spec: str, overrides: Overrides, device: str | None, plot: Path | No
     require("train", "torch")
     from cnnspec.training.curves import check_plot_path, save_curves
     from cnnspec.training.run import Listener, Request, check_writable, describe, train
+    from cnnspec.training.shortcuts import keep_freed_memory
     from cnnspec.training.team import joined
 
+    keep_freed_memory()
     request = Request(**asked)
     with joined(device) as team:
         if plot and team.leads:

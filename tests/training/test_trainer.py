@@ -6,8 +6,9 @@ import torch
 
 import cnnspec
 from cnnspec.data.datasets.arrays import ArrayExamples
+from cnnspec.training.norm_pool import PoolOfNorm
 from cnnspec.training.settings import WEIGHT_DECAY, Settings, hold_out
-from cnnspec.training.shortcuts import QuickDropout
+from cnnspec.training.shortcuts import QuickDropout, take_shortcuts
 from cnnspec.training.team import Team
 from cnnspec.training.trainer import Selection, Trainer
 
@@ -40,6 +41,24 @@ def test_steps_match_pytorchs_adamw_on_the_plain_module():
         assert score.loss == pytest.approx(loss.item(), rel=1e-4)
     torch.testing.assert_close(trainer.module.state_dict(), module.state_dict(), atol=1e-4, rtol=1e-4)
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("lowest_factor", [0.5, -0.5])
+@pytest.mark.parametrize("pool", ["relu maxpool(2)", "maxpool(3, stride=2, padding=1, ceil=true)"])
+def test_pooling_before_batch_norm_changes_no_result_gradient_or_statistic(pool, lowest_factor):
+    net = cnnspec.loads(f"model m {{ input(8x7x2) conv(3, 2) batchnorm {pool} flatten fc(2) }}")
+    weights = cnnspec.init_weights(net) | {"batchnorm1.weight": [lowest_factor, 1, 2], "batchnorm1.bias": [1, 0, -0.5]}
+    plain, fast = (cnnspec.to_torch(net, weights, dtype=torch.float64) for _ in range(2))
+    take_shortcuts(fast.to(memory_format=torch.channels_last), net, torch.device("cpu"))
+    assert any(isinstance(layer, PoolOfNorm) for layer in fast.modules())
+    x = torch.from_numpy(np.random.default_rng(0).normal(size=(5, 2, 8, 7)))
+
+    def results(module):
+        output = module(x)
+        gradients = torch.autograd.grad(output.square().sum(), module.parameters())
+        return output, gradients, module.state_dict(), module.eval()(x)
+
+    torch.testing.assert_close(results(fast), results(plain), atol=1e-10, rtol=1e-10)
 
 
 @pytest.mark.parametrize("shape", [(999, 101), (333, 3, 9, 11)])
