@@ -84,7 +84,8 @@ def _offers(document: Document, start: int, word: str) -> Iterator[Offer]:
         return
     file, trail = parsed
     if dot:
-        paths = [*names.labels(trail), *(node.name for node in document.report.nodes)]
+        nodes = (*document.report.nodes, *check(file, read=document.read).nodes)
+        paths = [*names.labels(trail), *(node.name for node in nodes)]
         yield from _words(ATTRIBUTES, Kind.Field)
         inner = (path.removeprefix(owner + dot).partition(".")[0] for path in paths if path.startswith(owner + dot))
         yield from _words(inner, Kind.Reference)
@@ -97,7 +98,7 @@ def _offers(document: Document, start: int, word: str) -> Iterator[Offer]:
             yield from _steps(trail, module)
         case tree.Budget() as budget if trail[-1] is not budget.limit:
             yield from _words(METRICS if trail[-1] is budget.metric else BITS, Kind.EnumMember)
-        case tree.Definition() | tree.Parameter(default=None):
+        case tree.Definition() | tree.Parameter(default=None) | tree.Let(value=tree.Invalid()):
             pass
         case tree.Argument() as argument if isinstance(call := trail[-3], tree.Call):
             yield from _arguments(call, argument, trail, module)

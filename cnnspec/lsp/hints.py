@@ -99,8 +99,9 @@ def _label(runs: list[Run]) -> str:
     params = [run.params for run in runs if run.params is not None]
     if len(runs) > 1:
         parts.append(counted(len(runs), "run"))
-    if len(params) == len(runs) and sum(params):
-        parts.append(counted(sum(params), "param") + " in all" * (len(runs) > 1))
+    total = sum(params)
+    if total and len(params) == len(runs):
+        parts.append(counted(total, "param") + " in all" * (len(runs) > 1))
     return ", ".join(parts)
 
 

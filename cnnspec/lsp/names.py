@@ -63,7 +63,7 @@ def blocks(module: Module) -> dict[str, Binding]:
 
 def labels(trail: Trail) -> dict[str, Binding]:
     """The labels written before the end of the trail, in its scope and those around it."""
-    found = {}
+    found: dict[str, Binding] = {}
     for body in filter(None, map(_scope, trail)):
         steps = (step for step in steps_in_scope(body) if step.span.end <= trail[-1].span.start)
         found |= {step.label.text: Binding(step.label, step) for step in steps if step.label}

@@ -1,5 +1,6 @@
 """The canonical layout of a spec. Which steps share a line is the author's choice, and can carry meaning."""
 
+import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise, zip_longest
 
@@ -7,7 +8,7 @@ from cnnspec.diagnostics import CallError, Source, SpecError
 from cnnspec.syntax import tree
 from cnnspec.syntax.formatter_columns import align
 from cnnspec.syntax.formatter_lines import lay_out
-from cnnspec.syntax.formatter_pieces import Piece, nodes_of, pieces_of
+from cnnspec.syntax.formatter_pieces import nodes_of, pieces_of
 from cnnspec.syntax.parser import parse
 
 
@@ -25,21 +26,19 @@ def format_file(file: tree.File, spellings: Mapping[int, str]) -> str:
     if file.diagnostics:
         raise SpecError(file.diagnostics)
     spellings = {**_spellings_of_in(file), **spellings}
-    pieces = pieces_of(file, spellings)
-    lines = lay_out(pieces)
-    text = align(lines)
+    text = align(lay_out(pieces_of(file, spellings)))
     if text != file.source.text:
         again = parse(Source(file.source.path, text))
         if again.diagnostics:
             raise CallError(f"cannot format {file.source.path}: once formatted, {again.diagnostics[0].message}")
         same_tree = all(old == new for old, new in zip_longest(_meaning(file, spellings), _meaning(again, {})))
-        if not same_tree or _comments(pieces) != [line.comment for line in lines if line.comment]:
+        if not same_tree or _comments(text) != _comments(file.source.text):
             raise CallError(f"cannot format {file.source.path}: the canonical layout would change its meaning")
     return text
 
 
-def _comments(pieces: list[Piece]) -> list[str]:
-    return [comment.text for piece in pieces for comment in piece.comments]
+def _comments(text: str) -> list[str]:
+    return [found.rstrip() for found in re.findall(tree.COMMENT_OR_STRING, text) if found.startswith("#")]
 
 
 def _spellings_of_in(file: tree.File) -> dict[int, str]:

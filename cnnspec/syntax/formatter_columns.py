@@ -15,8 +15,9 @@ def align(lines: list[Line]) -> str:
     for _, group in groupby(lines, key=lambda line: line.indent if line.parts else None):
         run = list(group)
         rows = zip(_with_arrows(run), (line.comment for line in run), strict=True)
-        for has_both, neighbours in groupby(rows, key=lambda row: bool(row[0].strip() and row[1])):
-            text += _with_comments(list(neighbours)) if has_both else ["".join(row) for row in neighbours]
+        for has_both, alike in groupby(rows, key=lambda row: bool(row[0].strip() and row[1])):
+            neighbours = list(alike)
+            text += _with_comments(neighbours) if has_both else ["".join(row) for row in neighbours]
     return "".join(f"{line}\n" for line in text)
 
 
