@@ -27,8 +27,12 @@ def _slip(code: str, message: str, name: tree.Name, known: Iterable[str], otherw
     return Mistake(code, message, f"did you mean {close}?", span=name.span, fix=Fix(name.span, close))
 
 
+def _positional(word: str) -> tuple[str, ...]:
+    return Input.positional if word == "input" else LAYERS[word].positional
+
+
 def _usage(word: str) -> str:
-    positional = Input.positional if word == "input" else LAYERS[word].positional
+    positional = _positional(word)
     return f"{word}({', '.join(positional)})" if positional else word
 
 
@@ -44,7 +48,13 @@ def unknown_step(call: tree.Call, blocks: Iterable[str]) -> Mistake:
         way_out = "; ".join(filter(None, [f"write {_usage(word)}" if word else "", way_out]))
         return Mistake("unknown-layer", message, way_out, span=name.span)
     words = [*LAYERS, "input", "output", "from", "repeat", "budget", "assert", "model", "block", *blocks]
-    return _slip("unknown-layer", message, name, words, "define it with `block`, or import the file that does")
+    return _slip(
+        "unknown-layer",
+        message,
+        name,
+        words,
+        "define it with `block`, or import the file that does; a model is not a block",
+    )
 
 
 def not_a_step(name: tree.Name, value: Value | None) -> Mistake:
@@ -132,12 +142,17 @@ def _way_to_value(word: str, option: str, value: Value, expects: str, choices: t
         return f"write {option}={close}"
     if isinstance(value, str) and value[:1].isdigit():
         return "drop the quotes"
+    if option == "size" and (isinstance(value, Output) or len(items) == 3):
+        name = value.word or "skip" if isinstance(value, Output) else "skip"
+        return f"give the height and width alone, as in {word}([{name}.height, {name}.width])"
     if isinstance(value, Output):
         return "use one of its sizes, such as .channels or .height"
+    if option == "kernels" and items and all(isinstance(item, str) for item in items) and isinstance(value, Items):
+        return "drop the outer brackets: filter(sobel_x, sobel_y)"
     if option == "shape" and -1 in items:
         return "flatten makes a vector; otherwise work the size out, as in [in.features // 49, 7, 7]"
     if option == "shape" and len(items) == 2:
-        return f"add the channels: {describe(items[0])}x{describe(items[1])}x1 for a grey image"
+        return f"add the number of channels, as in {describe(items[0])}x{describe(items[1])}x1"
     if option == "shape" and len(items) == 4:
         return "leave out the batch, and write height x width x channels"
     if option == "padding" and len(items) == 4:
@@ -146,4 +161,9 @@ def _way_to_value(word: str, option: str, value: Value, expects: str, choices: t
         return "for full padding, write the kernel's size less one"
     if option == "rate" and type(value) is int and 1 < value < 100:
         return f"write a share, not a percentage: {value / 100}"
-    return f"as in {foreign.EXAMPLES[word]}" if word in foreign.EXAMPLES else f"{option} takes {expects}"
+    if 0 in items and (option == "shape" or "whole number from 1" in expects):
+        return "sizes and counts start at 1"
+    example = foreign.EXAMPLES.get(word, "")
+    if f"{option}=" in example or (example and option in _positional(word)):
+        return f"as in {example}"
+    return f"leave {option} out for its default"

@@ -10,9 +10,8 @@ from pydantic import ValidationError
 
 from cnnspec.checker.context import Context
 from cnnspec.checker.lookup import OPTION_WORDS
-from cnnspec.checker.values import Given, Items, Output, Tainted, Unknown, Value
+from cnnspec.checker.values import Given, Items, Output, Tainted, Unknown, Value, describe
 from cnnspec.diagnostics import Mistake, Span
-from cnnspec.diagnostics.wording import listed
 from cnnspec.ir.layers import Filter, Layer
 from cnnspec.syntax import tree
 
@@ -104,7 +103,9 @@ def build_layer(kind: type[SomeLayer], arguments: Sequence[Given], call: Span, c
     if names is None:
         raise Tainted
     options: dict[str, object] = {}
-    for name, (_, value) in zip(names, arguments, strict=True):
+    for name, (written, value) in zip(names, arguments, strict=True):
+        if isinstance(word := written.value, tree.Name) and word.text in OPTION_WORDS:
+            _refuse_hidden_word(kind, name, word, value)
         if not isinstance(value, Unknown):
             context.run.allowance.operations -= 2 * getattr(value, "size", 0)
             options[name] = _plain(value)
@@ -124,6 +125,12 @@ def build_layer(kind: type[SomeLayer], arguments: Sequence[Given], call: Span, c
     if not complete:
         raise Tainted
     return context.run.layers[key]  # type: ignore[return-value]
+
+
+def _refuse_hidden_word(kind: type[Layer], option: str, word: tree.Name, value: Value | Unknown) -> None:
+    if not isinstance(value, Unknown) and word.text in kind.choices(option) and _plain(value) != word.text:
+        message = f"`{word.text}` is both a word that {option} takes and a constant, {describe(value)}"
+        raise Mistake("duplicate-name", message, f'rename the constant, or write "{word.text}"', span=word.span)
 
 
 def _plain(value: Value | Unknown) -> object:
@@ -156,11 +163,11 @@ def _report_options(
         if isinstance(mistake := detail.get("ctx", {}).get("error"), Mistake):
             if complete:
                 context.report(mistake, call)
-        elif detail["type"] not in ("missing", "default_factory_not_called"):
+        elif detail["type"] != "default_factory_not_called" and (detail["type"], len(detail["loc"])) != ("missing", 1):
             option, *within = detail["loc"]
             wrong.setdefault(option, within[0] if option == "kernels" and within else 0)
     for name, index in wrong.items():
         candidates = [argument for option, argument in given if option == name]
         if candidates and not isinstance(value := candidates[int(index)].value, Unknown):
             context.report(bad_option(kind, str(name), value), candidates[int(index)].span)
-    assert context.run.findings.errors, f"{listed(wrong)} failed without a message"
+    assert context.run.findings.errors, error

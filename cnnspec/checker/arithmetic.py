@@ -95,6 +95,9 @@ def _equal(left: Value, right: Value) -> bool:
             return len(left) == len(right) and all(map(_equal, left, right))
         case Output(), Output():
             return left.name == right.name
+        case (Output(), Items() | int()) | (Items() | int(), Output()):
+            way_out = "state a shape with `STEP -> 8x8x4`, or compare one size, such as .channels"
+            raise Mistake("wrong-type", f"cannot compare {describe(left)} with {describe(right)}", way_out)
         case Callee(), Callee():
             return left.word == right.word
         case (Callee(word=word) | Output(word=word), Callee(word=other) | str(other)):

@@ -14,9 +14,9 @@ from cnnspec.syntax import tree
 def assert_shape(expression: tree.Expression, step: tree.Step, output: Output, context: Context) -> Output:
     """The output to go on with, which remembers what its author believed if that was wrong."""
     value = observe(expression, context)
-    if isinstance(value, Callee) or (isinstance(value, Output) and value.shape is None):
-        if isinstance(value, Output):
-            return output
+    if isinstance(value, Output) and (value.shape is None or value.believed):
+        return output
+    if isinstance(value, Callee):
         arrow = Span(step.span.source, step.action.span.end, expression.span.start)
         raise Mistake(
             "wrong-type",

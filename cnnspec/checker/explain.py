@@ -70,7 +70,8 @@ def _option_that_gives(node: Node, wanted: tuple[int, int]) -> str | None:
     layer = node.layer
     assert isinstance(layer, Conv | Deconv | Filter | MaxPool | AvgPool)
     changes = [("padding", "same"), ("padding", "valid"), ("ceil", True), ("output_padding", 1)]
-    for option, value in [*changes, *product(["padding", "stride"], range(1, 6))]:
+    sizes = ["padding", "stride"] if layer.family == "convolution" else ["padding"]
+    for option, value in [*changes, *product(sizes, range(1, 6))]:
         try:
             changed = type(layer).model_validate(dict(layer) | {option: value})
             if plane(changed.resolve(node.input_shapes[0]).shape) == wanted:

@@ -1,5 +1,6 @@
 """Evaluates expressions."""
 
+from fractions import Fraction
 from typing import assert_never
 
 from cnnspec.checker.arithmetic import FUNCTIONS, apply_function, combine, truth, whole
@@ -8,6 +9,7 @@ from cnnspec.checker.lookup import attribute, find_callee, look_up
 from cnnspec.checker.values import Callee, Given, Items, Output, Tainted, Unknown, Value, describe
 from cnnspec.diagnostics import Mistake, Span
 from cnnspec.diagnostics.wording import counted
+from cnnspec.ir.layers import LAYERS
 from cnnspec.ir.window import ceil_div
 from cnnspec.syntax import tree
 from cnnspec.syntax.limits import MOST_DEPTH, too_deep
@@ -72,13 +74,28 @@ def condition(expression: tree.Expression, context: Context) -> bool:
 def evaluate_arguments(call: tree.Call, context: Context) -> tuple[Given, ...]:
     """Each on its own, so that a mistake in one does not hide a mistake in the next."""
     return tuple(
-        [Given(given, context.attempt(given.span, evaluate, given.value, context)) for given in call.arguments]
+        [Given(given, context.attempt(given.span, _argument, given, call, context)) for given in call.arguments]
     )
+
+
+def _argument(argument: tree.Argument, call: tree.Call, context: Context) -> Value:
+    try:
+        return evaluate(argument.value, context)
+    except Mistake as mistake:
+        layer, option = LAYERS.get(call.name.text.lower()), argument.name.text.lower() if argument.name else ""
+        is_lone_word = mistake.code == "unknown-name" and isinstance(argument.value, tree.Name)
+        if layer and is_lone_word and option in layer.options() and layer.choices(option) and not mistake.notes:
+            mistake.help = f"{option} takes {layer.expects(option)}"
+        raise
 
 
 def earlier_outputs(expression: tree.Expression, context: Context) -> list[Output]:
     """What an argument of a merge, `from` or `output` names. Here a number is a position in a group."""
-    if isinstance(expression, tree.Constant) and expression.span.text[0].isdigit():
+    if (
+        isinstance(expression, tree.Constant)
+        and expression.span.text[0].isdigit()
+        and _may_be_path(expression, context)
+    ):
         expression = tree.Name(expression.span, expression.span.text)
     if isinstance(expression, tree.Name):
         value = look_up(expression, context, wants_output=True)
@@ -89,9 +106,15 @@ def earlier_outputs(expression: tree.Expression, context: Context) -> list[Outpu
     if len(outputs := [output for output in values if isinstance(output, Output)]) == len(values):
         return outputs
     way_out = "name an earlier step, or `in`"
+    if isinstance(value, int | Fraction):
+        way_out += "; normalize(mean, std) shifts and scales by constants"
     if isinstance(value, Callee):
         way_out += "; steps to run side by side go in branches: add { | conv(8, 1) | identity }"
     raise Mistake("wrong-type", f"expected an earlier output, not {describe(value)}", way_out, span=expression.span)
+
+
+def _may_be_path(number: tree.Constant, context: Context) -> bool:
+    return bool(context.names and (context.names.find(number.span.text) or context.names.may_be_missing_names()))
 
 
 def _binary(expression: tree.Binary, context: Context) -> Value:

@@ -146,6 +146,9 @@ VALUES = {
     "x": "the previous step's output is `in`; to keep it for later, write `let x = in`",
     "input": "to use the model's input later, label it: `x: input(28x28x1)`",
     "self": "use the name alone",
+    "_": "every size is stated; to check one alone, write `assert in.height == 8`",
+    "params": "limit it with `budget params <= 1M`",
+    "macs": "limit it with `budget macs <= 1G`",
 }
 
 WORDS = {"constant": "zeros", "zero": "zeros", "edge": "replicate", "linear": "bilinear", "none": "valid"}
@@ -195,10 +198,13 @@ def positional(word: str, given: list[str]) -> str:
         names = zip(("stride", "padding"), given[1:], strict=False)
         return f"write {word}({given[0]}, {', '.join(f'{name}={value}' for name, value in names)})"
     if word == "fc":
-        return f"write fc({given[1]}): {_INFERRED}"
+        thousands = f"; for one number, write fc({given[0]}{given[1]}), with no comma"
+        return f"write fc({given[1]}): {_INFERRED}" + thousands * bool(re.fullmatch(r"\d{1,2},\d{3}", ",".join(given)))
     if word == "groupnorm":
         return f"write groupnorm({given[0]}): {_INFERRED}"
-    if word in ("batchnorm", "layernorm", "flatten", "softmax", "log_softmax"):
+    if word in ("flatten", "softmax", "log_softmax"):
+        return f"write {word} alone: there is no axis to choose, since shapes have no batch"
+    if word in ("batchnorm", "layernorm"):
         return f"write {word} alone: {_INFERRED}"
     if word in ("reshape", "crop", "adaptive_avgpool", "upsample"):
         return f"give the sizes as one value, as in {EXAMPLES[word]}" + ("; flatten makes a vector" * ("-1" in given))

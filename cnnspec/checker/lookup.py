@@ -135,4 +135,26 @@ def _unknown(name: tree.Name, context: Context) -> Mistake:
             "a step can use only the outputs of steps that ran before it",
             notes=(f"it is labelled at {label.span}",),
         )
+    if elsewhere := _defined_out_of_sight(text, name, context):
+        return elsewhere
     return unknown_name(name, [*context.constants, *context.module.constants, *paths, *context.module.blocks])
+
+
+def _defined_out_of_sight(text: str, name: tree.Name, context: Context) -> Mistake | None:
+    context.run.allowance.spend(len(context.module.file.source.text) // 4, name.span)
+    for item in context.module.file.items:
+        for node in tree.walk(item):
+            defined = node.name if isinstance(node, tree.Let | tree.Parameter) else getattr(node, "label", None)
+            if defined is None or defined.text != text:
+                continue
+            if isinstance(item, tree.Definition) and not item.span.start <= name.span.start < item.span.end:
+                way_out = "a block sees only its own names and the file's constants: pass it in as an argument"
+            elif node.span.end > name.span.start:
+                way_out = "define it before it is used"
+            elif isinstance(node, tree.Let):
+                way_out = "a constant ends at its closing brace; to choose one, write `let c = if COND then A else B`"
+            else:
+                way_out = f"write its path from here, starting with the label of its group: GROUP.{text}"
+            notes = (f"there is one at {defined.span}",)
+            return Mistake("unknown-name", f"`{text}` is not defined here", way_out, notes=notes)
+    return None

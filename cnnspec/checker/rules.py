@@ -8,7 +8,7 @@ from cnnspec.checker.budgets import read_metric
 from cnnspec.checker.findings import Findings
 from cnnspec.checker.lookup import OPTION_WORDS
 from cnnspec.checker.modules import Module
-from cnnspec.checker.naming import opens_group
+from cnnspec.checker.naming import opens_group, steps_in_scope
 from cnnspec.checker.values import Tainted
 from cnnspec.diagnostics import Mistake
 from cnnspec.ir.layers import LAYERS, Merge
@@ -77,7 +77,7 @@ class Rules:
         self._start = flow[0] if flow and definition.is_model else None
         for step in steps:
             self._step(step, "scope")
-        if definition.is_model and self._module.file.whole and not any(map(_is_meant_as_input, steps)):
+        if definition.is_model and self._module.file.whole and not _has_input(definition):
             way_out = "start it with its shape, as height x width x channels: input(28x28x1)"
             self._refuse("misplaced", name, f"model {name.text[:60]} does not start with an input", way_out)
         if not self._module.incomplete:
@@ -202,8 +202,9 @@ def _word(step: tree.Step) -> str:
     return step.action.name.text.lower() if isinstance(step.action, tree.Call) else ""
 
 
-def _is_meant_as_input(step: tree.Step) -> bool:
-    return _word(step).rpartition(".")[2] in ("input", "inputlayer")
+def _has_input(model: tree.Definition) -> bool:
+    """Also one that is misplaced or misspelled, which has its own message."""
+    return any(_word(step).rpartition(".")[2] in ("input", "inputlayer") for step in steps_in_scope(model.body))
 
 
 def _is_built_in(word: str) -> bool:

@@ -53,7 +53,7 @@ class Steps:
             self._last_layer = None
             self.step(step)
             if exposed and self._continues_line(body.steps[index - 1], step):
-                for path, start in exposed[-8:]:
+                for path, start in exposed[-8:] if self._last_layer is not Dropout else ():
                     self.names.finished[path] = Named(self.names.finished[path].output, body.steps[start : index + 1])
             elif exposed:
                 exposed = []
@@ -63,7 +63,7 @@ class Steps:
 
     def _continues_line(self, previous: tree.Step, step: tree.Step) -> bool:
         layer = self._last_layer
-        if layer is None or layer is Dropout or layer.family not in ("normalization", "activation"):
+        if layer is None or layer.family not in ("normalization", "activation"):
             return False
         return (
             isinstance(step.action, tree.Call)
@@ -73,24 +73,23 @@ class Steps:
     def step(self, step: tree.Step) -> None:
         context, nodes = self.context, self.run.graph.nodes
         self.run.allowance.spend(2, step.span)
-        first = len(nodes)
+        first, taken = len(nodes), context.current
         if context.attempt(step.action.span, self._act, step) is UNKNOWN:
             self.names.give_up()
             context.current = self.run.graph.gap(INPUT)
         if len(nodes) > first:
             self.run.trace.append(Trace(step.span, self.current.shape, range(first, len(nodes))))
         if step.expected is not None:
-            self._expect(step.expected, step)
+            self._expect(step.expected, step, taken)
 
-    def _expect(self, expected: tree.Expression, step: tree.Step) -> None:
-        before = self.current
-        after = self.context.attempt(expected.span, assert_shape, expected, step, before, self.context)
-        if isinstance(after, Unknown):
-            self.context.current = self.run.graph.gap(before.name)
-        elif after is not before:
-            self.context.current = after
-            if step.label and self._last_path in self.names.finished:
-                self.names.finished[self._last_path] = Named(after)
+    def _expect(self, expected: tree.Expression, step: tree.Step, taken: Output | None) -> None:
+        """After the arrow, `in` is still what the step took."""
+        context, given = self.context, self.current
+        context.current = taken or given
+        output = context.attempt(expected.span, assert_shape, expected, step, given, context)
+        context.current = self.run.graph.gap(given.name) if isinstance(output, Unknown) else output
+        if output is not given and step.label and self._last_path in self.names.finished:
+            self.names.finished[self._last_path] = Named(context.current)
 
     def _act(self, step: tree.Step) -> None:
         context, action = self.context, step.action
@@ -98,6 +97,8 @@ class Steps:
             case tree.Call():
                 self._call(step.label, action)
             case tree.If():
+                if step.label:
+                    self.names.give_up()  # the label is refused, so its uses are no further errors
                 if chosen := action.body if condition(action.condition, context) else action.otherwise:
                     self.body(chosen)
             case tree.Let():
@@ -111,6 +112,8 @@ class Steps:
                 self._enter(self._claim(step.label, "group", action.span), group, context)
             case tree.Repeat() | tree.For():
                 unroll(action, self.names, context, self.body)
+            case tree.Budget() if self.names.passes:
+                pass  # refused by the rules
             case tree.Budget():
                 if not isinstance(limit := context.attempt(action.span, budgets.read_limit, action, context), Unknown):
                     self.limits.append(limit)

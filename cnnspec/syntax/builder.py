@@ -201,6 +201,8 @@ class Builder:
         meant = "x".join(written) if sizes else f"[{span.text[1:-1][:400]}]"
         fix = Fix(span, meant) if span.end - span.start < 400 else None
         way_out = f"write {meant}"
+        if self.source.text[max(0, span.start - 10) : span.start].lower().rstrip().endswith("assert"):
+            way_out, fix = 'drop the parentheses: assert COND, "why"', Fix(span, f" {span.text[1:-1]}")
         if written[0] in ("None", "-1"):
             way_out, fix = "shapes have no batch axis: write height x width x channels, as in 28x28x1", None
         return self._invalid(span, Mistake("syntax", "lists are not written in parentheses", way_out, fix=fix))

@@ -77,6 +77,8 @@ def _misspelled(span: Span, number: str, suffix: str, sizes: list[str]) -> Mista
         return Mistake("bad-number", problem, way_out, fix=Fix(span, number + meant))
     if len(sizes) > 1 and all(sizes):
         return Mistake("bad-number", "only whole numbers can be joined by x", f"write a list: [{', '.join(sizes)}]")
+    if ".." in span.text:
+        return Mistake("bad-number", f"`{span.text}` is not a range", "write range(start, stop), which leaves out stop")
     if suffix in ("x", "X"):
         return Mistake("bad-number", f"`{span.text}` lacks a size after its x", "write sizes on one line: 32x32x3")
     return Mistake(

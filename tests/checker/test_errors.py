@@ -1,10 +1,13 @@
 """All independent errors in one run, and none that merely follows from another."""
 
+from itertools import product
+
 import pytest
 
 from cnnspec.checker import check
 from cnnspec.diagnostics import Source
 from cnnspec.diagnostics.text import render
+from cnnspec.ir.layers import LAYERS
 from tests.checker.specs import codes, diagnostics, message, text
 
 
@@ -80,6 +83,16 @@ def test_a_mistake_in_a_block_is_told_once_and_one_in_each_use_each_time():
         ("filter([[1]], sobel_x)", "bad-kernel"),
         ("filter(sobel_x, [1, 2])", "bad-option"),
         ("filter(3x3)", "bad-option"),
+        ("conv(4, [3])", "bad-option"),
+        ("maxpool(2, stride=[])", "bad-option"),
+        ("let same = 3 conv(4, 3, padding=same)", "duplicate-name"),
+        ("conv(4, 3) -> [in.height, in.width, 4]", "shape-mismatch"),
+        ("conv(4, 3) -> in", "shape-mismatch"),
+        ("assert in == 8x8x4", "wrong-type"),
+        ("mul(in, 2)", "wrong-type"),
+        ("skip: conv(4, 1) dropout relu add(in, skip)", "ambiguous-label"),
+        ("a: if true { relu } from(a)", "misplaced"),
+        ("repeat 2 { budget params <= 1 conv(4, 1) }", "misplaced"),
         ("filter(sobel)", "unknown-name"),
         ("filter", "missing-argument"),
         ("maxpool(2, padding=2)", "padding-too-large"),
@@ -188,3 +201,37 @@ def test_the_smallest_input_respects_skips_and_the_other_axis():
 def test_the_caret_stays_under_wide_and_control_characters():
     shown = render(diagnostics(text('assert true, "猫\x1b[31m"\toops'))[0]).splitlines()
     assert shown[3:5] == [' 4 |   assert true, "猫\\x1b[31m" oops', "   |" + " " * 29 + "^^^^"]
+
+
+@pytest.mark.parametrize(
+    ("before", "steps", "said"),
+    [
+        ("block b { add(in, skip) }", "skip: relu\n b", "pass it in as an argument"),
+        ("", "if true { let c = 2 } conv(c, 1)", "ends at its closing brace"),
+        ("let b = a let a = 2", "conv(b, 1)", "define it before it is used"),
+        ("", "g: { skip: relu } from(skip)", "GROUP.skip"),
+        ("", "upsample(2, mode=bicubic)", "nearest or bilinear"),
+        ("", "conv(6, 3, groups=4)", "groups=1 or 2"),
+        ("", "flatten fc(1,500)", "fc(1500)"),
+        ("", "a: maxpool(2) crop(a)", "crop([a.height, a.width])"),
+        ("", 'assert(in.height == 8, "why")', "drop the parentheses"),
+        ("", "assert in.height = 8", "write =="),
+        ("", "for i in 0..3 { relu }", "range(start, stop)"),
+        ("", "relu => 8x8x4", "write ->"),
+        ("", 'import "zoo:blocks"', "outside all braces"),
+        ("", "if false { relu } elif 1 < 2 { tanh }", "else if"),
+    ],
+)
+def test_the_way_out(before, steps, said):
+    assert said in message(steps, before=before)
+
+
+@pytest.mark.parametrize("word", LAYERS)
+def test_any_value_for_any_option_gives_a_network_or_a_message(word):
+    layer = LAYERS[word]
+    for option, value in product(
+        layer.options(), ["[]", "[1]", "[[1], 2]", "0", "-1", "0.5", "true", "in", "relu", "''"]
+    ):
+        given = dict.fromkeys(layer.positional, "1") | {option: value}
+        report = check(Source("m.cnn", text(f"{word}({', '.join(map('='.join, given.items()))})")))
+        assert bool(report.network) != bool(report.diagnostics)

@@ -73,6 +73,10 @@ def test_flags_take_only_true_and_false(value):
     assert codes(f"conv(8, 1, bias=true) conv(8, 1, bias={value})") == ["bad-option"]
 
 
+def test_after_an_arrow_in_is_what_the_step_took():
+    assert shape("maxpool(2) -> [in.height / 2, in.width / 2, in.channels]") == (4, 4, 4)
+
+
 def test_a_label_after_a_number_stays_a_label():
     model = net("flatten -> 256 x1: fc(4) -> 4\n x2: fc(4) reshape(1x1x4) -> 1x1x4 x3.0: relu")
     assert [node.name for node in model.layers] == ["flatten1", "x1", "x2", "reshape1", "x3.0"]

@@ -101,13 +101,14 @@ def whole_plane(shape: Shape) -> tuple[Reach, ...]:
     return tuple(map(Reach.everything, plane(shape)))
 
 
-def check_groups(groups: int, count: int, what: str) -> None:
+def check_groups(groups: int, count: int, what: str, also: int = 0) -> None:
+    """`also` is another count that the groups must divide."""
     if count % groups:
-        divisors = [n for n in range(1, min(count, 4096) + 1) if count % n == 0]
+        divisors = [n for n in range(1, min(count, 4096) + 1) if count % n == also % n == 0]
         raise Mistake(
             "groups-mismatch",
             f"{count} {what} do not split into {groups} equal groups",
-            f"groups must divide {count}: use {listed(divisors, 'or')}, or make the {what} a multiple of {groups}",
+            f"make the {what} a multiple of {groups}, or use groups={listed(divisors, 'or')}",
         )
 
 

@@ -51,10 +51,9 @@ class Convolution(Layer):
     groups: Count = Field(default=1, description="splits inputs and filters into groups that do not mix")
     bias: Flag = Field(default=True, description="adds one learned number to each filter")
 
-    @model_validator(mode="after")
-    def _filters_split_into_groups(self) -> Self:
-        check_groups(self.groups, self.filters, "filters")
-        return self
+    def _check_groups(self, channels: int) -> None:
+        check_groups(self.groups, channels, "input channels", also=self.filters)
+        check_groups(self.groups, self.filters, "filters", also=channels)
 
 
 class Conv(Convolution):
@@ -88,7 +87,7 @@ class Conv(Convolution):
 
     def resolve(self, shape: Shape, /) -> Facts:
         channels = self.image(shape)[2]
-        check_groups(self.groups, channels, "input channels")
+        self._check_groups(channels)
         if self.connections and (highest := max(map(max, self.connections))) >= channels:
             raise Mistake(
                 "bad-connections",
@@ -143,7 +142,7 @@ class Deconv(Convolution):
 
     def resolve(self, shape: Shape, /) -> Facts:
         height, width, channels = self.image(shape)
-        check_groups(self.groups, channels, "input channels")
+        self._check_groups(channels)
         rows, cols = windows = self._windows()
         size = (rows.spread(height) + self.output_padding[0], cols.spread(width) + self.output_padding[1])
         if min(size) < 1:
