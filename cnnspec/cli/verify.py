@@ -34,6 +34,7 @@ def command(
     net = load_network(spec, overrides)
     require("verify", "torch")
     from cnnspec.verify.checks import verify
+    from cnnspec.verify.trial import LOOSEST_TOLERANCE
 
     failed = 0
     for result in verify(net, weights, device=device, seed=seed, against=against):
@@ -42,6 +43,8 @@ def command(
         if not result.ok:
             failed += 1
             click.echo(indent(_explanation(result, net, seed), " " * 8))
+        elif result.allowed > LOOSEST_TOLERANCE:
+            click.echo(f"        float32 cannot compute {result.layer} to better than this, so this check says little")
     if not failed:
         used = printable(weights) if weights else "random weights"
         click.echo(f"{net.name} is verified: {counted(len(net.layers), 'layer')}, {used}, seed {seed}")

@@ -17,12 +17,12 @@ from cnnspec.ir.layers import BatchNorm
 from cnnspec.ir.shapes import channels_first
 from cnnspec.verify.comparison import root_mean_square
 
-SPREAD = 2.0
+_SPREAD = 2.0
 """The size of each weighted layer's output: enough to reach the bends of relu6 and hardswish."""
-_MOST_CONSTANT = 3.0
-"""How many times larger than its varying part an output's constant part may grow before the bias takes some away."""
-_HOPELESS = 1000.0
-"""Past this many times, what varies may be rounding alone, and must not be magnified."""
+_CALM_SPREAD = 0.7
+_NUDGE = 0.01
+_DEAD, _FADING, _CHAOTIC = 1e-3, 0.3, 3.0
+"""Marks for a layer's sensitivity: its output's relative change over the input's. A dead one is mere rounding."""
 
 
 def lively_input(net: Network, samples: int = 2, seed: int = 0) -> Array:
@@ -37,8 +37,7 @@ def lively_input(net: Network, samples: int = 2, seed: int = 0) -> Array:
 
 def lively_weights(net: Network, seed: int = 0) -> Weights:
     """Float32 weights with none at its default, scaled layer by layer so the signal neither dies nor explodes."""
-    samples = 3 if net.macs < 10**10 else 2
-    refuse_if_too_large(net, samples)
+    refuse_if_too_large(net, batch=3)
     random = np.random.default_rng([seed % 2**64, 2])
     weights: Weights = {}
 
@@ -48,7 +47,8 @@ def lively_weights(net: Network, seed: int = 0) -> Weights:
         y = apply_layer(node, weights, *inputs)
         return _rescale(state, y, random) if "weight" in state else y
 
-    run_layers(net, lively_input(net, samples, seed + 1), tuned)
+    first, second = lively_input(net, 2, seed + 1)
+    run_layers(net, np.stack([first, second, first + _NUDGE * second]), tuned)
     return weights
 
 
@@ -84,22 +84,22 @@ def _random_state(node: Node, x: Array, random: np.random.Generator) -> Weights:
 
 
 def _rescale(state: Weights, y: Array, random: np.random.Generator) -> Array:
-    """Scales the weight and sets the bias, which was 0. Gives what `y` then becomes.
+    """Scales the weight and sets the bias, which was 0. Gives what `y`, for two samples and a nudged one, then becomes.
 
-    Taking all of the mean away would make the network chaotic, so that rounding errors grew with every layer.
+    Where the input's effect is fading, the bias takes the constant part of the output away. Where it has grown, as
+    rounding errors then do too, a smaller output keeps the next activation closer to a line.
     """
     means = y.mean((0, *range(2, y.ndim)), np.float64)
-    constant, varying = root_mean_square(means), root_mean_square(y - per_channel(means, y))
-    kept = 1.0
-    if "bias" in state and _MOST_CONSTANT * varying < constant < _HOPELESS * varying:
-        kept = max(0.1, _MOST_CONSTANT * varying / constant)
-    gain = SPREAD / _usable(hypot(varying, kept * constant)) * (1 if means.max() > 0 else -1)  # some must pass a relu
+    constant, varying = root_mean_square(means), root_mean_square(y[:2] - per_channel(means, y))
+    sensitivity = root_mean_square(y[2] - y[0]) / _usable(hypot(constant, varying)) / _NUDGE
+    kept = max(0.1, sensitivity / _FADING) if "bias" in state and _DEAD < sensitivity < _FADING else 1.0
+    gain = (_CALM_SPREAD if sensitivity > _CHAOTIC else _SPREAD) / _usable(hypot(varying, kept * constant))
+    gain *= 1 if means.max() > 0 else -1  # Something has to get through a relu.
     state["weight"] *= gain
     y = y * np.float32(gain)
     if "bias" in state:
-        state["bias"][:] = (kept - 1) * gain * means + random.uniform(0.1, 0.5, len(means)) * random.choice(
-            [1, -1], len(means)
-        )
+        offsets = random.uniform(0.1, 0.5, len(means)) * random.choice([1, -1], len(means))
+        state["bias"][:] = (kept - 1) * gain * means + offsets
         y += per_channel(state["bias"], y)
     return y
 

@@ -4,8 +4,8 @@ from math import prod
 from typing import NamedTuple
 
 from cnnspec.ir import Shape
-from cnnspec.verify.strategies.steps import Statement
-from cnnspec.verify.strategies.writer import Steps, Writer
+from cnnspec.verify.strategies.steps import Statement, Steps
+from cnnspec.verify.strategies.writer import Writer
 
 _MARK = "  # planted"
 

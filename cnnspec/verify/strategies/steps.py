@@ -5,10 +5,10 @@ bring another shape: a layer that cannot take it is skipped, and is then written
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from textwrap import indent
-from typing import Any
+from typing import Any, TypeAlias
 
 from cnnspec.ir import Shape
 from cnnspec.verify.strategies.dice import Dice
@@ -33,8 +33,11 @@ class Step:
         return label + self.action() + (f" -> {written(self.shown_shape)}" if self.shown_shape else "")
 
 
+Steps: TypeAlias = Iterator[Step]
+
+
 class Body:
-    def __init__(self, dice: Dice, choices: Iterator[Step]) -> None:
+    def __init__(self, dice: Dice, choices: Steps) -> None:
         self.steps: list[Step] = []
         self._dice, self._choices = dice, choices
 
@@ -65,7 +68,7 @@ class Body:
         return f"{{\n{indent(text, '  ')}\n}}" if "\n" in text else f"{{ {text} }}"
 
 
-def _call(word: str, unnamed: Sequence[Any], named: dict[str, Any]) -> str:
+def call(word: str, unnamed: Sequence[Any], named: dict[str, Any]) -> str:
     arguments = [*map(written, unnamed), *(f"{name}={written(value)}" for name, value in named.items())]
     return f"{word}({', '.join(arguments)})" if arguments else word
 
@@ -99,7 +102,7 @@ class Layer(Step):
     def action(self) -> str:
         named = dict(self.options)
         leading = () if self.names_all else _BY_POSITION.get(self.kind, _ALWAYS_BY_POSITION)
-        return _call(self.kind, named.pop("kernels", [named.pop(name) for name in leading if name in named]), named)
+        return call(self.kind, named.pop("kernels", [named.pop(name) for name in leading if name in named]), named)
 
     def __str__(self) -> str:
         if self.needs and not self.has_run:
@@ -150,7 +153,7 @@ class Join(Step):
         walk.add(self.label, self.kind, {}, evaluated(self.sources, walk))
 
     def action(self) -> str:
-        return _call(self.kind, self.sources, {})
+        return call(self.kind, self.sources, {})
 
 
 @dataclass
@@ -201,108 +204,3 @@ class If(Step):
     def action(self) -> str:
         otherwise = f" else {self.otherwise.braced()}" if self.otherwise else ""
         return f"if {self.condition.text} {self.then.braced()}{otherwise}"
-
-
-@dataclass
-class Variable:
-    """A parameter or a loop variable. It is made when a step first wants one, and `another` chooses further values."""
-
-    name: str
-    values: list[Any]
-    another: Callable[[], Any]
-    has_default: bool = False
-
-
-@dataclass
-class Loop(Step):
-    """A `for` if its body asked for variables, else a `repeat`."""
-
-    passes: int
-    body: Body
-    variables: list[Variable]
-    index: str
-
-    def run(self, walk: Walk) -> None:
-        place = walk.place
-        around = place.passes
-        for number in range(self.passes):
-            for variable in self.variables:
-                if len(variable.values) == number:
-                    variable.values.append(variable.another())
-                walk.constants[variable.name] = variable.values[number]
-            place.passes, walk.constants[self.index] = (*around, number), number
-            self.body.run(walk)
-        place.passes = around
-
-    def action(self) -> str:
-        body = self.body.braced()
-        columns = {variable.name: variable.values for variable in self.variables}
-        if re.search(rf"\b{self.index}\b", body):
-            if not columns:
-                return f"for {self.index} in range({self.passes}) {body}"
-            columns[self.index] = list(range(self.passes))
-        if not columns:
-            return f"repeat {self.passes} {body}"
-        rows = [list(row) if len(row) > 1 else row[0] for row in zip(*columns.values(), strict=True)]
-        return f"for {', '.join(columns)} in {written(rows)} {body}"
-
-
-def signature(name: str, parameters: Sequence[Variable]) -> str:
-    ordered = sorted(parameters, key=lambda parameter: parameter.has_default)
-    defaults = {each.name: each.values[0] for each in ordered if each.has_default}
-    return _call(name, [each.name for each in ordered if not each.has_default], defaults)
-
-
-@dataclass
-class Block:
-    name: str
-    rank: int
-    body: Body
-    parameters: list[Variable]
-    names: Names = field(default_factory=Names)
-
-    def __str__(self) -> str:
-        return f"block {signature(self.name, self.parameters)} {self.body.braced()}"
-
-
-@dataclass
-class Use(Step):
-    """A parameter that `arguments` leaves out takes its first value: as its default, or else written out."""
-
-    block: Block
-    arguments: dict[str, Any]
-
-    def run(self, walk: Walk) -> None:
-        outer = walk.constants
-        walk.constants = {each.name: evaluated(self._given(each), walk) for each in self.block.parameters}
-        with walk.inside(walk.claim(self.label, self.block.name), self.block.names, is_group=False):
-            self.block.body.run(walk)
-        walk.constants = outer
-
-    def _given(self, parameter: Variable) -> Any:
-        return self.arguments.get(parameter.name, parameter.values[0])
-
-    def action(self) -> str:
-        parameters = self.block.parameters
-        named = {
-            each.name: self.arguments[each.name]
-            for each in parameters
-            if each.has_default and each.name in self.arguments
-        }
-        return _call(self.block.name, [self._given(each) for each in parameters if not each.has_default], named)
-
-
-@dataclass
-class Passed(Step):
-    """A layer or a block that came as an argument."""
-
-    name: str
-
-    def run(self, walk: Walk) -> None:
-        step = walk.constants[self.name]
-        step.label = self.label
-        step.run(walk)
-        step.label = None
-
-    def action(self) -> str:
-        return self.name

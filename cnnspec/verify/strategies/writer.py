@@ -1,22 +1,23 @@
 """Chooses the steps of a spec. Each method yields steps, and each step has run before the method goes on."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from itertools import count
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from cnnspec.ir import INPUT, Shape
-from cnnspec.verify.strategies import steps
+from cnnspec.verify.strategies import merges, reuse, steps
 from cnnspec.verify.strategies.dice import Dice
 from cnnspec.verify.strategies.labels import Labels
-from cnnspec.verify.strategies.options import AFFINE, ELEMENTWISE, MOST_CHANNELS, Chooser, can_grow, kinds_for, needs
-from cnnspec.verify.strategies.steps import Block, Body, Layer, Step, Variable
-from cnnspec.verify.strategies.values import IN, Expression, compare, constant, differs, path, size_of, written
+from cnnspec.verify.strategies.options import AFFINE, ELEMENTWISE, Chooser, can_grow, kinds_for, needs
+from cnnspec.verify.strategies.reuse import Block, Variable
+from cnnspec.verify.strategies.site import Site
+from cnnspec.verify.strategies.steps import Body, Layer, Step, Steps
+from cnnspec.verify.strategies.values import IN, Expression, compare, constant, path, written
 from cnnspec.verify.strategies.walk import Expected, Walk
 
-Steps: TypeAlias = Iterator[Step]
-
-_TAKE_LABELS = (Layer, steps.Branches, steps.Join, steps.Group, steps.Use, steps.Passed)
+_TAKE_LABELS = (Layer, steps.Branches, steps.Join, steps.Group, reuse.Use, reuse.Passed)
 _MOST_LAYERS = 30
 _DEEPEST = 3
 _BLOCK_NAMES = ("unit", "cell", "stage2", "Basic", "up_down")
@@ -35,28 +36,11 @@ class Case(NamedTuple):
         return f"Case('''\n{self.text}''')"
 
 
-@dataclass(frozen=True)
-class Site:
-    """Where a step is being chosen."""
-
-    variables: list[Variable]
-    """Those of the innermost loop, block or model."""
-    earlier: list[Expression] = field(default_factory=list)
-    """Outputs that can be named here, in every pass and use."""
-    depth: int = 0
-    once: bool = True
-    """Whether this runs exactly once. Elsewhere an image stays an image, and a vector a vector."""
-    index: str | None = None
-
-    def inner(self, **changes: Any) -> "Site":
-        return replace(self, **{"earlier": list(self.earlier), "depth": self.depth + 1} | changes)
-
-
 class Writer:
     def __init__(self, dice: Dice, max_steps: int, wide: bool | None) -> None:
         self.dice, self._steps_left = dice, max_steps
-        self._choose = Chooser(dice, dice.chance(25) if wide is None else wide)
-        self._labels, self._numbers = Labels(dice), count(1)
+        self.choose = Chooser(dice, dice.chance(25) if wide is None else wide)
+        self.labels, self._numbers = Labels(dice), count(1)
         self._blocks: list[Block] = []
         self._block_names = list(_BLOCK_NAMES)
         self._outputs: tuple[str, ...] = ()
@@ -69,16 +53,16 @@ class Writer:
     def write(self, between_steps: Callable[[], Steps] = lambda: iter(())) -> Callable[[], str]:
         """Chooses and runs every step. The result gives the text."""
         site, name = Site([]), self.dice.pick(*_MODEL_NAMES)
-        body = self._body(self._model(site, between_steps))
+        body = self.body(self._model(site, between_steps))
         body.run(self.walk)
         parameters = [replace(variable, has_default=True) for variable in site.variables]
         constants = [parameters.pop()] if parameters and self.dice.chance(50) else []
         parts = [*(f"let {each.name} = {written(each.values[0])}" for each in constants), *map(str, self._blocks)]
-        return lambda: "\n\n".join([*parts, f"model {steps.signature(name, parameters)} {body.braced()}\n"])
+        return lambda: "\n\n".join([*parts, f"model {reuse.signature(name, parameters)} {body.braced()}\n"])
 
     def _model(self, site: Site, between_steps: Callable[[], Steps]) -> Steps:
         yield steps.Statement(self._input(self.walk.shape))
-        for step in self._sequence(site, more=90):
+        for step in self.sequence(site, more=90):
             yield step
             yield from between_steps()
         outputs = [IN]
@@ -89,7 +73,7 @@ class Writer:
         self._outputs = tuple(output(self.walk) for output in outputs)
 
     def _input_shape(self) -> Shape:
-        dice, channels = self.dice, self._choose.channels()
+        dice, channels = self.dice, self.choose.channels()
         if dice.chance(7):
             return (channels * dice.between(1, 6),)
         least, most = dice.pick((1, 16), (8, 16), (8, 20), (6, 12))
@@ -99,16 +83,25 @@ class Writer:
         sizes = written(shape)
         if len(shape) == 3 and shape[0] <= 4 < min(shape[1:]):
             sizes = "height={}, width={}, channels={}".format(*shape)
-        statistics = self._choose.statistics(shape[-1]) if self.dice.chance(10) else {}
+        statistics = self.choose.statistics(shape[-1]) if self.dice.chance(10) else {}
         return f"input({sizes}{''.join(f', {name}={written(value)}' for name, value in statistics.items())})"
 
-    def _body(self, choices: Steps) -> Body:
+    def body(self, choices: Steps) -> Body:
         return Body(self.dice, choices)
 
-    def _fresh(self, stem: str) -> str:
+    def fresh(self, stem: str) -> str:
         return f"{stem}_{next(self._numbers)}"
 
-    def _sequence(self, site: Site, more: int = 40) -> Steps:
+    def _earlier(self, site: Site) -> list[Expression]:
+        """Where everything ran once, any step's path will do, however deep it lies."""
+        paths = [name for name in self.walk.finished if name[0].isalpha()] if site.once else []
+        return site.earlier + [path(name) for name in paths]
+
+    def of_this_rank(self, site: Site) -> list[Expression]:
+        walk = self.walk
+        return [output for output in self._earlier(site) if len(walk.shapes[output(walk)]) == len(walk.shape)]
+
+    def sequence(self, site: Site, more: int = 40) -> Steps:
         """One or more steps, with their labels."""
         while True:
             self._steps_left -= 1
@@ -116,7 +109,7 @@ class Writer:
                 tests = step.needs if isinstance(step, Layer) else []
                 takes_label = isinstance(step, _TAKE_LABELS) and all(test.value(self.walk) for test in tests)
                 if takes_label and not step.label and self.dice.chance(15):
-                    step.label = self._labels.choose(self.walk.place)
+                    step.label = self.labels.choose(self.walk.place)
                 yield step
                 if step.label and step.label[0].isalpha() and not tests:
                     site.earlier.append(path(step.label))
@@ -129,10 +122,21 @@ class Writer:
         menu: dict[Callable[[Site], Steps], int] = {self._any_layer: 40, self._fusable: 14}
         if self._steps_left <= 0 or site.depth >= _DEEPEST or len(self.walk.layers) >= _MOST_LAYERS:
             return menu
-        menu |= {self._group: 4, self._branches: 5, self._skip: 5, self._detour: 2, self._residual: 4, self._if: 3}
-        menu |= {self._loop: 4, self._new_block: 6 * bool(self._block_names), self._passed: 1 if site.once else 6}
-        menu |= {self._block_again: 10 * bool(self._usable_blocks()), self._gate: 2 * (len(self.walk.shape) == 3)}
-        return menu | {self._head: 3 * site.once, self._statement: 2 * (site.once and not site.depth)}
+        return menu | {
+            self._group: 4,
+            partial(merges.branches, self): 5,
+            partial(merges.skip, self): 5,
+            partial(merges.detour, self): 2,
+            partial(merges.residual, self): 4,
+            self._if: 3,
+            self._loop: 4,
+            self._new_block: 6 * bool(self._block_names),
+            self._passed: 1 if site.once else 6,
+            self._block_again: 10 * bool(self._usable_blocks()),
+            partial(merges.gate, self): 2 * (len(self.walk.shape) == 3),
+            self._head: 3 * site.once,
+            self._statement: 2 * (site.once and not site.depth),
+        }
 
     # Layers
 
@@ -140,22 +144,22 @@ class Writer:
         yield self._layer(self.dice.weighted(kinds_for(self.walk.shape, keep_rank=not site.once)), site)
 
     def _layer(self, kind: str, site: Site) -> Layer:
-        options = self._choose.options(kind, self.walk.shape)
+        options = self.choose.options(kind, self.walk.shape)
         layer = Layer(kind, options, needs(kind, options, self.walk.shape), names_all=self.dice.chance(5))
-        free: dict[str, Callable[[], Any]] = {"bias": lambda: self.dice.chance(50), "units": self._choose.channels}
+        free: dict[str, Callable[[], Any]] = {"bias": lambda: self.dice.chance(50), "units": self.choose.channels}
         free["eps"] = lambda: self.dice.pick(0.5, 1e-2)
         if not {"groups", "connections"} & options.keys():
-            free["filters"] = self._choose.channels
+            free["filters"] = self.choose.channels
         if kind != "deconv" and not options.get("ceil"):
-            free["stride"] = lambda: self._choose.pair(1, 2)
-            free |= {"kernel": self._choose.kernel} if options.get("padding") == "same" else {}
+            free["stride"] = lambda: self.choose.pair(1, 2)
+            free |= {"kernel": self.choose.kernel} if options.get("padding") == "same" else {}
         for name, another in free.items():
             if name in options and self.dice.chance(4 if site.once else 45):
                 options[name] = self._variable(name, options[name], another, site)
         return layer
 
     def _variable(self, stem: str, value: Any, another: Callable[[], Any], site: Site) -> Expression:
-        name = self._fresh(stem)
+        name = self.fresh(stem)
         site.variables.append(Variable(name, [value], another, has_default=self.dice.chance(50)))
         self.walk.constants[name] = value
         return constant(name)
@@ -168,9 +172,9 @@ class Writer:
             yield self._layer(
                 self.dice.weighted({"conv": 6, "deconv": 2 * can_grow(self.walk.shape), "filter": 1}), site
             )
-        yield from self._afterwards(site)
+        yield from self.afterwards(site)
 
-    def _afterwards(self, site: Site, affine: int = 55, activation: int = 60) -> Steps:
+    def afterwards(self, site: Site, affine: int = 55, activation: int = 60) -> Steps:
         dice = self.dice
         for percent in (affine, affine // 4):
             if dice.chance(percent):
@@ -185,119 +189,17 @@ class Writer:
         if len(self.walk.shape) == 3:
             yield Layer(self.dice.pick("flatten", "flatten", "global_avgpool", "global_maxpool"))
         yield self._layer("fc", site)
-        yield from self._afterwards(site, affine=25)
+        yield from self.afterwards(site, affine=25)
 
     def _statement(self, site: Site) -> Steps:
         budgets = ("budget params <= 1G", "budget macs >= 0", "budget size(int8) < 1GiB", "budget memory > 0")
         yield steps.Statement(self.dice.pick(*budgets, f'assert in.channels == {self.walk.shape[-1]}, "as counted"'))
 
-    # Merges
-
-    def _earlier(self, site: Site) -> list[Expression]:
-        """Where everything ran once, any step's path will do, however deep it lies."""
-        paths = [name for name in self.walk.finished if name[0].isalpha()] if site.once else []
-        return site.earlier + [path(name) for name in paths]
-
-    def _of_this_rank(self, site: Site) -> list[Expression]:
-        walk = self.walk
-        return [output for output in self._earlier(site) if len(walk.shapes[output(walk)]) == len(walk.shape)]
-
-    def _remember(self) -> tuple[Step, Expression]:
-        name = self._fresh("x")
-        return steps.Let(name, IN), constant(name)
-
-    def _fit(self, kind: str, target: Expression) -> Steps:
-        """The layers, each only where needed, that make the current output mergeable with the target."""
-        optional = not (target.text and self.dice.chance(25))
-        channels = size_of(target, "channels", optional)
-        if len(self.walk.shape) == 3:
-            size = [size_of(target, axis, optional) for axis in ("height", "width")]
-            yield Layer("adaptive_avgpool", {"size": size}, [differs(target, "height", "width")])
-        if kind != "concat":
-            options = {"filters": channels, "kernel": 1} if len(self.walk.shape) == 3 else {"units": channels}
-            yield Layer("conv" if "kernel" in options else "fc", options, [differs(target, "channels")])
-
-    def _merged(self, merge: Step) -> Steps:
-        yield merge
-        yield Layer("slice", {"start": 1, "stop": 33}, [compare("channels", ">", MOST_CHANNELS)])
-
-    def _merge_kind(self) -> str:
-        return self.dice.pick("add", "add", "concat", "concat", "mul")
-
-    def _join(self, other: Expression) -> Steps:
-        kind = self._merge_kind()
-        yield from self._fit(kind, other)
-        sources = [IN, other] + ([self.dice.pick(IN, other)] if self.dice.chance(15) else [])
-        yield from self._merged(steps.Join(kind, sources[::-1] if self.dice.chance(50) else sources))
-
-    def _skip(self, site: Site) -> Steps:
-        if (earlier := self._of_this_rank(site)) and self.dice.chance(70):
-            yield from self._join(self.dice.pick(*earlier))
-            return
-        let, start = self._remember()
-        yield let
-        site.earlier.append(start)
-        yield from self._sequence(site.inner(once=False))
-        yield from self._join(start)
-
-    def _detour(self, site: Site) -> Steps:
-        """Goes on from an earlier output. What it leaves behind is mostly merged in again."""
-        source = self.dice.pick(*self._of_this_rank(site) or [IN])
-        let, left = self._remember()
-        yield from (let, steps.From(source))
-        yield from self._sequence(site.inner(once=False))
-        if not self.dice.chance(15):
-            yield from self._join(left)
-
-    def _branches(self, site: Site) -> Steps:
-        """The others fit themselves to the first branch, or all to the input."""
-        kind, label = self._merge_kind(), self._labels.word(self.walk.place) if self.dice.chance(50) else None
-        let, start = self._remember()
-        target = path(label) if label else start
-
-        def branch(is_first: bool) -> Steps:
-            inner = site.inner(once=False)
-            if is_first and label:
-                yield steps.Group(self._body(self._sequence(inner)), label=label)
-                return
-            yield from self._sequence(inner) if self.dice.chance(75) else [Layer("identity")]
-            yield from self._fit(kind, target)
-
-        yield let
-        branches = [self._body(branch(number == 0)) for number in range(self.dice.pick(2, 2, 3))]
-        yield from self._merged(steps.Branches(kind, branches))
-
-    def _residual(self, site: Site) -> Steps:
-        def main() -> Steps:
-            channels = size_of(IN, "channels", optional=not self.dice.chance(50))
-            if len(self.walk.shape) == 1:
-                yield Layer("fc", {"units": self._choose.channels()})
-                yield from self._fit("add", start)
-            else:
-                groups = {"groups": channels} if self.dice.chance(20) else {}
-                yield Layer(
-                    "conv",
-                    {"filters": channels, "kernel": self._choose.pair(3, 3, 1, 5, 2), "padding": "same"} | groups,
-                )
-            yield from self._afterwards(site.inner(), activation=0)
-
-        let, start = self._remember()
-        branches = [self._body(main()), self._body(iter([Layer("identity")]))]
-        yield from (let, steps.Branches("add", branches[::-1] if self.dice.chance(30) else branches))
-        yield from self._afterwards(site, affine=10, activation=75)
-
-    def _gate(self, site: Site) -> Steps:
-        """Squeeze and excite: an image times a 1x1xC or a vector."""
-        last = self.dice.pick(Layer("sigmoid"), Layer("flatten"), Layer("fc", {"units": size_of(IN, "channels")}))
-        squeeze = [Layer(self.dice.pick("global_avgpool", "global_maxpool")), last]
-        branches = [self._body(iter([Layer("identity")])), self._body(iter(squeeze))]
-        yield steps.Branches("mul", branches[::-1] if self.dice.chance(50) else branches)
-
     # Groups, loops and blocks
 
     def _group(self, site: Site) -> Steps:
-        label = self._labels.choose(self.walk.place) if self.dice.chance(50) else None
-        yield steps.Group(self._body(self._sequence(site.inner(), more=60)), label=label)
+        label = self.labels.choose(self.walk.place) if self.dice.chance(50) else None
+        yield steps.Group(self.body(self.sequence(site.inner(), more=60)), label=label)
 
     def _if(self, site: Site) -> Steps:
         dice, index = self.dice, site.index
@@ -306,30 +208,30 @@ class Writer:
         elif dice.chance(60):
             condition = self._variable("flag", dice.chance(50), lambda: dice.chance(50), site)
         else:
-            condition = compare("channels", dice.pick(">", "<="), self._choose.channels())
-        then, otherwise = (self._body(self._sequence(site.inner(once=False), more=25)) for _ in range(2))
+            condition = compare("channels", dice.pick(">", "<="), self.choose.channels())
+        then, otherwise = (self.body(self.sequence(site.inner(once=False), more=25)) for _ in range(2))
         yield steps.If(condition, then, otherwise if dice.chance(50) else None)
 
     def _loop(self, site: Site) -> Steps:
-        index = self._fresh("i")
+        index = self.fresh("i")
         inner = site.inner(once=False, variables=[], index=index)
-        yield steps.Loop(self.dice.pick(2, 2, 3, 1), self._body(self._sequence(inner, more=55)), inner.variables, index)
+        yield reuse.Loop(self.dice.pick(2, 2, 3, 1), self.body(self.sequence(inner, more=55)), inner.variables, index)
 
     def _usable_blocks(self) -> list[Block]:
         return [block for block in self._blocks if block.rank == len(self.walk.shape)]
 
     def _new_block(self, site: Site) -> Steps:
         inner = Site([], depth=site.depth + 1, once=False)
-        skip = self._fresh("skip") if self.dice.chance(25) else None
+        skip = self.fresh("skip") if self.dice.chance(25) else None
         if skip:
-            inner.variables.append(Variable(skip, [self.dice.pick(IN, *self._of_this_rank(site))], lambda: IN))
+            inner.variables.append(Variable(skip, [self.dice.pick(IN, *self.of_this_rank(site))], lambda: IN))
 
         def body() -> Steps:
-            yield from self._sequence(inner, more=65)
-            yield from self._join(constant(skip)) if skip else ()
+            yield from self.sequence(inner, more=65)
+            yield from merges.join(self, constant(skip), inner) if skip else ()
 
-        block = Block(self._block_names.pop(0), len(self.walk.shape), self._body(body()), inner.variables)
-        yield steps.Use(block, {})
+        block = Block(self._block_names.pop(0), len(self.walk.shape), self.body(body()), inner.variables)
+        yield reuse.Use(block, {})
         self._blocks.append(block)
         if self.dice.chance(65):
             yield self._use(block, site)
@@ -341,12 +243,12 @@ class Writer:
         arguments = {}
         for each in block.parameters:
             if isinstance(each.values[0], Expression):
-                arguments[each.name] = self.dice.pick(IN, *self._of_this_rank(site))
+                arguments[each.name] = self.dice.pick(IN, *self.of_this_rank(site))
             elif self.dice.chance(70):
                 value = each.another()
                 passes_on = not isinstance(value, Step) and self.dice.chance(5 if site.once else 40)
                 arguments[each.name] = self._variable("given", value, each.another, site) if passes_on else value
-        return steps.Use(block, arguments)
+        return reuse.Use(block, arguments)
 
     def _passed(self, site: Site) -> Steps:
         """A step that is a parameter: a layer that takes any shape, or a block that needs no arguments."""
@@ -354,8 +256,8 @@ class Writer:
 
         def another() -> Step:
             if blocks and self.dice.chance(50):
-                return steps.Use(self.dice.pick(*blocks), {})
+                return reuse.Use(self.dice.pick(*blocks), {})
             kind = self.dice.pick(*ELEMENTWISE, "batchnorm", "layernorm", "identity", "scale")
-            return Layer(kind, self._choose.options(kind, (1,)))
+            return Layer(kind, self.choose.options(kind, (1,)))
 
-        yield steps.Passed(self._variable("act", another(), another, site).text)
+        yield reuse.Passed(self._variable("act", another(), another, site).text)
