@@ -62,6 +62,8 @@ def not_a_step(name: tree.Name, value: Value | None) -> Mistake:
         what, way_out = "an earlier output", f"go on from it with from({name.text}), or merge it: add(in, {name.text})"
     elif isinstance(value, str) and value.lower() in LAYERS:
         what, way_out = f"the string {describe(value)}", f"pass the layer without quotes: {value}"
+    elif isinstance(value, str) and (close := foreign.layer(value)[0] or nearest(value, LAYERS)):
+        what, way_out = describe(value), f"did you mean {close}?"
     else:
         what, way_out = describe(value), "only a layer or a block can be a step"
     return Mistake("unknown-layer", f"`{name.text}` is {what}, not a step", way_out, span=name.span)

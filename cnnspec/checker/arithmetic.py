@@ -66,7 +66,11 @@ def whole(value: Value, role: str) -> int:
 def truth(value: Value, role: str) -> bool:
     if isinstance(value, bool):
         return value
-    raise Mistake("wrong-type", f"{role} must be true or false, not {describe(value)}", "compare it, as in `n != 0`")
+    raise Mistake(
+        "wrong-type",
+        f"{role} must be true or false, not {describe(value)}",
+        "write true or false, or a comparison such as `n != 0`",
+    )
 
 
 def combine(symbol: str, left: Value, right: Value) -> Value:

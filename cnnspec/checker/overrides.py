@@ -1,5 +1,6 @@
 """What a caller changes from outside a spec: its parameters, its input and further budgets."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -43,7 +44,9 @@ class Overrides:
             return None
         shape = as_shape(_value("the input", self.input, context))
         if shape is None:
-            raise CallError(f"the input must be height x width x channels, as in 224x224x3, not {self.input}")
+            raise CallError(
+                f"the input must be height x width x channels, each from 1, as in 224x224x3, not {self.input}"
+            )
         if looks_channels_first(shape) and isinstance(self.input, str) and not self.input.startswith("["):
             raise CallError(
                 f"{channels_first_mistake(shape)}: write {show(channels_last(shape))}, or {list(shape)} if you mean it"
@@ -87,6 +90,10 @@ def _convert(name: str, given: object, context: Context) -> Value:
             return exact(int(given))
         case Real() if isfinite(given):
             return exact(Fraction(str(given)))  # by its digits, so that 0.1 is a tenth
+        case str() if re.fullmatch(r"\d+(\s*,\s*\d+)+", given):
+            sizes = re.findall(r"\d+", given)
+            way_out = f"write sizes as {'x'.join(sizes)}, and one number as {'_'.join(sizes)}"
+            raise Mistake("syntax", "a value cannot hold a comma outside brackets", way_out)
         case str():
             let = _action(f"let value = {given}", f"the value of {name}")
             assert isinstance(let, tree.Let)

@@ -17,7 +17,16 @@ from cnnspec.syntax.builder import Builder, Parts
 from cnnspec.syntax.limits import MOST_BYTES, MOST_DEPTH, file_too_large, too_deep
 
 _REPARSE_ALLOWANCE = 200_000  # characters, since each further syntax error costs another parse
-_NESTING = (tree.Body, tree.List, tree.Parentheses, tree.Unary, tree.Binary, tree.Conditional, tree.Index)
+_OPERATIONS = (
+    tree.List,
+    tree.Parentheses,
+    tree.Unary,
+    tree.Binary,
+    tree.Conditional,
+    tree.Index,
+    tree.Attribute,
+    tree.Call,
+)
 
 _builder: ContextVar[Builder] = ContextVar("builder")
 
@@ -86,24 +95,25 @@ def _brackets_too_deep(source: Source) -> Diagnostic | None:
     depth = 0
     for match in re.finditer(rf"([(\[{{])|([)\]}}])|{tree.COMMENT_OR_STRING}", source.text):
         depth += bool(match[1]) - bool(match[2])
-        if depth > MOST_DEPTH + 1:
+        if depth > 3 * MOST_DEPTH:
             return _nesting_mistake().at(Span(source, *match.span()))
     return None
 
 
 def _nesting_mistake() -> Mistake:
-    return too_deep("nesting or a chain of operators goes", "name the parts with `let`, or use a block")
+    return too_deep("nesting or a chain of operators goes", "name the parts with `let`, or move them into blocks")
 
 
 def _too_deep(items: tuple[tree.Node, ...]) -> Diagnostic | None:
-    pending = [(item, 0) for item in items]
+    """Braces are counted from inside the model or block, and each expression on its own."""
+    pending = [(item, -1, 0) for item in items]
     while pending:
-        node, depth = pending.pop()
-        if node.span.end - node.span.start + depth <= MOST_DEPTH:  # each level takes a character or more
-            continue
-        if depth > MOST_DEPTH:
+        node, braces, levels = pending.pop()
+        braces += isinstance(node, tree.Body)
+        levels += isinstance(node, _OPERATIONS)
+        if max(braces, levels) > MOST_DEPTH:
             return _nesting_mistake().at(node.span)
-        if isinstance(node, (*_NESTING, tree.Attribute, tree.Argument)):
-            depth += 1
-        pending += [(child, depth) for child in tree.children(node)]
+        if node.span.end - node.span.start + max(braces, levels) > MOST_DEPTH:  # each level takes a character or more
+            layer = node.action if isinstance(node, tree.Step) and isinstance(node.action, tree.Call) else None
+            pending += [(child, braces, -1 if child is layer else levels) for child in tree.children(node)]
     return None

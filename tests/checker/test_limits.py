@@ -27,9 +27,9 @@ def test_past_a_limit(name):
 @pytest.mark.parametrize(
     ("text", "layers"),
     [
-        (model("{" * 99 + "relu" + "}" * 99), 1),
+        (model("{" * 100 + "relu" + "}" * 100), 1),
         ("block b(n) { relu if n > 1 { b(n - 1) } }" + model("b(100)"), 100),
-        (model("conv(1" + " + 1" * 95 + ", 1)"), 1),
+        (model("conv(1" + " + 1" * 100 + ", 1)"), 1),
         (model("repeat 25K { conv(1, 1) relu }"), limits.MOST_LAYERS),
         (model("for i in range(999K) { if i < 0 { relu } }"), 0),
         (model("conv(10 ** 30 // 10 ** 29, 1)"), 1),

@@ -144,7 +144,7 @@ def test_parameters_from_python():
     assert (model.output_shapes, model.layers[-1].kind) == (((8, 8, 3),), "tanh")
     with pytest.raises(cnnspec.CallError, match="no parameter `acts`; did you mean act"):
         cnnspec.loads(spec, acts="tanh")
-    for wrong in (None, float("nan"), "1 +", "100m", "1 relu", 10**40):
+    for wrong in (None, float("nan"), "1 +", "100m", "1 relu", "3,3", 10**40):
         with pytest.raises(cnnspec.CallError):
             cnnspec.loads(spec, n=wrong)
 
