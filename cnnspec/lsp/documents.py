@@ -1,8 +1,11 @@
 """The editor's open buffers, what the checker says of each, and positions as the editor counts them."""
 
+import re
 import time
+from bisect import bisect_left
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import accumulate
 
 from lsprotocol import types
 from pygls.uris import to_fs_path
@@ -112,9 +115,10 @@ class Documents:
     def position(self, source: Source, offset: int) -> types.Position:
         line, column = source.locate(offset)
         document = self._holding(source)
-        before = (document.mark(line - 1) if document else "") + source.text[offset - column + 1 : offset]
-        codec, unit = _CODECS[self.encoding]
-        return types.Position(line - 1, len(before.encode(codec, "replace")) // unit)
+        mark = _units(document.mark(line - 1), self.encoding) if document else 0
+        places, extra = _wide_characters(source, self.encoding)
+        wider_by = extra[bisect_left(places, offset)] - extra[bisect_left(places, offset - column + 1)]
+        return types.Position(line - 1, mark + column - 1 + wider_by)
 
     def range(self, span: Span) -> types.Range:
         return types.Range(self.position(span.source, span.start), self.position(span.source, span.end))
@@ -126,3 +130,15 @@ class Documents:
 
     def _holding(self, source: Source) -> Document | None:
         return next((document for document in self if document.source is source), None)
+
+
+def _units(text: str, encoding: str) -> int:
+    codec, unit = _CODECS[encoding]
+    return len(text.encode(codec, "replace")) // unit
+
+
+@lru_cache(maxsize=8)
+def _wide_characters(source: Source, encoding: str) -> tuple[list[int], list[int]]:
+    """Where the characters beyond ASCII are, and the extra units before each: a line may be a megabyte long."""
+    places = [match.start() for match in re.finditer(r"[^\x00-\x7f]", source.text)]
+    return places, list(accumulate((_units(source.text[place], encoding) - 1 for place in places), initial=0))

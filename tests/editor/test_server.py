@@ -145,3 +145,10 @@ def test_every_request_is_answered_at_every_keystroke(editor, uri):
         editor.ask("documentSymbol")
         editor.ask("codeAction", range=EVERYTHING, context=types.CodeActionContext([]))
     assert [problem.code for problem in found] == ["unused-name"]
+
+
+def test_a_spec_that_is_slow_to_check_still_gets_its_diagnostics(editor, uri):
+    text = "model m { input(4) repeat 10000 { relu } }"
+    assert not editor.type(uri, text)
+    assert [found.code for found in editor.type(uri, text.replace("} }", "} conv(1, 1) }"))] == ["needs-image"]
+    assert hints(editor) == {0: "4"}
