@@ -10,12 +10,13 @@ from pathlib import Path
 from cnnspec.analysis.costs import show_bytes
 from cnnspec.diagnostics import CallError
 from cnnspec.ir import Network
+from cnnspec.ir.shapes import show
 
 
 def refuse_if_too_large(net: Network, batch: int = 1, itemsize: int = 4, copies: int = 1) -> None:
     """Counts `copies` of the weights and the peak activations of `batch` samples, at `itemsize` bytes a number."""
     numbers = copies * net.stored_numbers + batch * net.memory // 4
-    refuse_bytes(numbers * itemsize, f"{net.name}, with its {net.params:,} params and its activations,")
+    refuse_bytes(numbers * itemsize, f"{net.name} ({net.params:,} params, {show(net.input.shape)} input)")
 
 
 def refuse_bytes(needed: int, what: str) -> None:

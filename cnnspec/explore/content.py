@@ -52,8 +52,8 @@ def gather(
     if len(net.input.shape) != 3:
         raise CallError(f"explore shows images, but {net.name} takes a vector of {net.input.shape[0]}")
     notes: list[str] = []
-    nodes = _layers(net, choices.layers, notes)
     names, images = _images(net, inputs, notes)
+    nodes = _layers(net, choices.layers, len(images), notes)
     shown = plan.evenly(range(len(images)), plan.images_shown(net, nodes))
     if len(shown) < len(images):
         notes.append(
@@ -104,9 +104,9 @@ def gather(
     }
 
 
-def _layers(net: Network, wanted: Sequence[str], notes: list[str]) -> list[Node]:
+def _layers(net: Network, wanted: Sequence[str], images: int, notes: list[str]) -> list[Node]:
     names = {output_of(net, name) for name in wanted}
-    nodes = [node for node in net.layers if node.name in names] if wanted else plan.choose_layers(net)
+    nodes = [node for node in net.layers if node.name in names] if wanted else plan.choose_layers(net, images)
     if not nodes:
         raise CallError("there is no layer to show: the input is always on the page, so name a layer after it")
     if not wanted and len(nodes) < (stages := len(plan.stages(net))):
@@ -136,7 +136,7 @@ def _images(net: Network, inputs: Sequence[str | os.PathLike[str]], notes: list[
 def _verdicts(
     net: Network, weights: Weights, classifier: Classifier, images: list[Array], progress: Progress
 ) -> list[dict[str, Any]]:
-    steps, verdicts = occlusion.steps(net, len(images)), []
+    steps, verdicts = plan.occlusion_steps(net, len(images)), []
     engine = start_engine(net, weights, choose_backend(net, len(images) * steps**2))
     with progress("covering parts of each image", len(images)) as advance:
         for x in images:

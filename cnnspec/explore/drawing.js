@@ -95,7 +95,10 @@ function onPoint(target, size, callback) {
       const bounds = target.getBoundingClientRect();
       const [height, width] = size();
       const cell = (offset, length, count) => clamp(Math.floor((offset / length) * count), 0, count - 1);
-      callback(cell(event.clientY - bounds.top, bounds.height, height), cell(event.clientX - bounds.left, bounds.width, width));
+      callback(
+        cell(event.clientY - bounds.top, bounds.height, height),
+        cell(event.clientX - bounds.left, bounds.width, width),
+      );
     });
   }
 }

@@ -20,7 +20,9 @@ const inside = (() => {
   }
 
   function drawMap(canvas, slot) {
-    return paint(canvas, mapTiles.height, mapTiles.width, colours(), (row, column) => mapTiles.level(slot, row, column));
+    return paint(canvas, mapTiles.height, mapTiles.width, colours(), (row, column) =>
+      mapTiles.level(slot, row, column),
+    );
   }
 
   /** In colour, or as a square of kernels with a line between them. */
@@ -53,7 +55,8 @@ const inside = (() => {
     const context = sized(canvas, side, side, side < 20);
     const photo = photos[image];
     const [down, across] = [photo.naturalHeight / inputHeight, photo.naturalWidth / inputWidth];
-    if (projected) context.drawImage(projectionTiles.picture, ...projectionTiles.place(slot * PATCHES + rank), ...target);
+    if (projected)
+      context.drawImage(projectionTiles.picture, ...projectionTiles.place(slot * PATCHES + rank), ...target);
     else context.drawImage(photo, left * across, top * down, width * across, height * down, ...target);
     canvas.title = `${data.images[image].name}: ${figure(value)}`;
     return canvas;
@@ -91,18 +94,22 @@ const inside = (() => {
     const noun = isVector() ? "units" : "channels";
     const why = data.images.length > 1 ? "differ most between the images" : "peak highest";
     const sampled = slots.length < layer.allChannels;
-    byId("grid-note").textContent = [
-      `${layer.name} gives ${layer.shape} values, after ${layer.steps.join(", ")}.`,
-      sampled ? `Of its ${layer.allChannels} ${noun}, these ${slots.length} ${why}; --channels shows more.` : "",
-      mapTiles.height * mapTiles.width < size()[0] * size()[1] ? "The maps are shown smaller than they are." : "",
-      isVector() ? "Point at a unit" : "Each map is scaled to its own peak. Point at a unit to outline what it sees",
-    ].join(" ") + ", and click to keep it.";
+    byId("grid-note").textContent =
+      [
+        `${layer.name} gives ${layer.shape} values, after ${layer.steps.join(", ")}.`,
+        sampled ? `Of its ${layer.allChannels} ${noun}, these ${slots.length} ${why}; --channels shows more.` : "",
+        mapTiles.height * mapTiles.width < size()[0] * size()[1] ? "The maps are shown smaller than they are." : "",
+        isVector() ? "Point at a unit" : "Each map is scaled to its own peak. Point at a unit to outline what it sees",
+      ].join(" ") + ", and click to keep it.";
   }
 
   function strongestUnit(slot) {
     const { height, width, level } = mapTiles;
     const best = indexOfLeast(range(height * width), (i) => -level(slot, Math.floor(i / width), i % width));
-    return [Math.floor((Math.floor(best / width) * size()[0]) / height), Math.floor(((best % width) * size()[1]) / width)];
+    return [
+      Math.floor((Math.floor(best / width) * size()[0]) / height),
+      Math.floor(((best % width) * size()[1]) / width),
+    ];
   }
 
   function choose(slot) {
@@ -142,7 +149,12 @@ const inside = (() => {
     // A value is kept to a 255th of its map's peak, unless the map was compressed to fit the page.
     const rough = maps.faithful ? `≈ ${figure(valueOf(slot, mapTiles.level(slot, row, column)), 2)}` : "";
     const place = isVector() ? "Its value is " : `The unit at row ${row}, column ${column} `;
-    byId("readout").replaceChildren(place, element("b", {}, isVector() ? figure(strength(slot)) : rough), element("br"), sees);
+    byId("readout").replaceChildren(
+      place,
+      element("b", {}, isVector() ? figure(strength(slot)) : rough),
+      element("br"),
+      sees,
+    );
   }
 
   function describeFilters({ layer: name, reads, colour, each }) {
@@ -177,7 +189,12 @@ const inside = (() => {
 
   data.layers.forEach(({ name, shape, steps, field }, index) => {
     const title = `${steps.join(", ")}; receptive field ${field.join("x")}`;
-    const button = element("button", { title, onclick: () => show({ layer: index }) }, name, element("small", {}, shape));
+    const button = element(
+      "button",
+      { title, onclick: () => show({ layer: index }) },
+      name,
+      element("small", {}, shape),
+    );
     byId("layers").append(button);
   });
   byId("views").append(...Object.keys(VIEWS).map((view) => element("button", { onclick: () => show({ view }) }, view)));
@@ -186,10 +203,15 @@ const inside = (() => {
   byId("sorted").onchange = () => show({});
   byId("grid").onpointerleave = () => choose(chosenSlots.get(layer));
   onPoint(byId("map"), size, (row, column) => point(slot, row, column));
-  onPoint(byId("input"), () => data.size, (y, x) => {
-    const nearest = (spans, at) => indexOfLeast(spans, (span) => (span ? Math.abs(span[0] + span[1] - 2 * at) : Infinity));
-    point(slot, nearest(layer.rows, y), nearest(layer.columns, x));
-  });
+  onPoint(
+    byId("input"),
+    () => data.size,
+    (y, x) => {
+      const nearest = (spans, at) =>
+        indexOfLeast(spans, (span) => (span ? Math.abs(span[0] + span[1] - 2 * at) : Infinity));
+      point(slot, nearest(layer.rows, y), nearest(layer.columns, x));
+    },
+  );
   byId("map").onkeydown = (event) => {
     const move = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
     if (!move) return;

@@ -6,7 +6,9 @@ const kernel = (() => {
     blur: Array(9).fill("1/9"),
     sharpen: [0, -1, 0, -1, 5, -1, 0, -1, 0],
   };
-  const entries = range(9).map((i) => element("input", { ariaLabel: `Row ${Math.floor(i / 3) + 1}, column ${(i % 3) + 1}` }));
+  const entries = range(9).map((i) =>
+    element("input", { ariaLabel: `Row ${Math.floor(i / 3) + 1}, column ${(i % 3) + 1}` }),
+  );
   let grey, height, width, weights, position;
 
   /** A number or a fraction, as `{value, source}`; null for anything else. */
@@ -33,13 +35,18 @@ const kernel = (() => {
     byId("pixels").replaceChildren(...pixels.map((level) => element("div", { style: shade(level) }, String(level))));
     byId("products").replaceChildren(...products.map((product) => element("div", {}, figure(product + 0, 4))));
     const terms = products.map(plain).join(" + ").replaceAll("+ -", "− ");
-    byId("sum").replaceChildren(`At row ${row}, column ${column}: ${terms} = `, element("b", {}, plain(sumAt(row, column))));
+    byId("sum").replaceChildren(
+      `At row ${row}, column ${column}: ${terms} = `,
+      element("b", {}, plain(sumAt(row, column))),
+    );
   }
 
   function apply() {
     const parsed = entries.map((entry) => parse(entry.value));
     entries.forEach((entry, i) => entry.setAttribute("aria-invalid", !parsed[i]));
-    const preset = Object.keys(PRESETS).find((name) => PRESETS[name].every((entry, i) => String(entry) === parsed[i]?.source));
+    const preset = Object.keys(PRESETS).find((name) =>
+      PRESETS[name].every((entry, i) => String(entry) === parsed[i]?.source),
+    );
     press(byId("presets"), (button) => button.textContent === preset);
     weights = parsed.every(Boolean) ? parsed.map(({ value }) => value) : null;
     if (!weights) {
@@ -47,10 +54,21 @@ const kernel = (() => {
       byId("sum").textContent = "Each entry must be a number, such as -1, 0.5 or 1/9.";
       return;
     }
-    const rows = range(3).map((row) => `[${parsed.slice(3 * row, 3 * row + 3).map(({ source }) => source).join(", ")}]`);
+    const rows = range(3).map(
+      (row) =>
+        `[${parsed
+          .slice(3 * row, 3 * row + 3)
+          .map(({ source }) => source)
+          .join(", ")}]`,
+    );
     byId("source").textContent = `filter(${preset in data.kernels ? preset : `[${rows.join(", ")}]`})`;
-    const sums = Float64Array.from(range((height - 2) * (width - 2)), (i) => sumAt(Math.floor(i / (width - 2)), i % (width - 2)));
-    drawSums(sums, weights.reduce((total, weight) => total + weight));
+    const sums = Float64Array.from(range((height - 2) * (width - 2)), (i) =>
+      sumAt(Math.floor(i / (width - 2)), i % (width - 2)),
+    );
+    drawSums(
+      sums,
+      weights.reduce((total, weight) => total + weight),
+    );
     const strongest = indexOfLeast(sums, (sum) => -Math.abs(sum));
     showWindow(...(position ?? [Math.floor(strongest / (width - 2)), strongest % (width - 2)]));
   }
@@ -61,7 +79,9 @@ const kernel = (() => {
     const sizes = sums.map(Math.abs).sort();
     const peak = sizes[Math.floor(0.99 * sizes.length)] || sizes.at(-1) || 1;
     const level = (sum) => clamp(Math.round(isPicture ? sum / gain : 128 + (127 * sum) / peak), 0, 255);
-    paint(byId("filtered"), height - 2, width - 2, isPicture ? GREY : SIGNED, (row, column) => level(sums[row * (width - 2) + column]));
+    paint(byId("filtered"), height - 2, width - 2, isPicture ? GREY : SIGNED, (row, column) =>
+      level(sums[row * (width - 2) + column]),
+    );
     byId("filtered-title").textContent = isPicture ? "The sums" : "The sums: orange is positive, blue negative";
   }
 
@@ -69,7 +89,9 @@ const kernel = (() => {
     const photo = photos[data.shown[shown]];
     const pixels = pixelsOf(photo);
     [height, width, position] = [photo.naturalHeight, photo.naturalWidth, null];
-    grey = range(height * width).map((i) => Math.round(0.299 * pixels[4 * i] + 0.587 * pixels[4 * i + 1] + 0.114 * pixels[4 * i + 2]));
+    grey = range(height * width).map((i) =>
+      Math.round(0.299 * pixels[4 * i] + 0.587 * pixels[4 * i + 1] + 0.114 * pixels[4 * i + 2]),
+    );
     paint(byId("grey"), height, width, GREY, (row, column) => grey[row * width + column]);
     apply();
   }
@@ -88,7 +110,11 @@ const kernel = (() => {
   fill(Object.keys(PRESETS)[0]);
   byId("entries").append(...entries);
   byId("entries").oninput = apply;
-  onPoint(byId("grey"), () => [height, width], (row, column) => showWindow(row - 1, column - 1));
+  onPoint(
+    byId("grey"),
+    () => [height, width],
+    (row, column) => showWindow(row - 1, column - 1),
+  );
   onPoint(byId("filtered"), () => [height - 2, width - 2], showWindow);
   return { showImage };
 })();

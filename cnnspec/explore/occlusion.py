@@ -9,23 +9,17 @@ from cnnspec.backends.numpy.views import Array
 from cnnspec.data.classes import Classifier
 from cnnspec.data.images import normalise
 from cnnspec.explore.pictures import rounded
-from cnnspec.ir import Input, Network
+from cnnspec.explore.plan import FEWEST_STEPS
+from cnnspec.ir import Input
 from cnnspec.ir.window import ceil_div
 from cnnspec.running.engine import Engine
 
 _TOP = 5
-_MACS = 1400e9
-_FEWEST_STEPS, _MOST_STEPS = 4, 13
-
-
-def steps(net: Network, images: int) -> int:
-    """How many places the square takes along each axis. The fewest still cover every pixel."""
-    return max(_FEWEST_STEPS, min(_MOST_STEPS, int((_MACS / max(1, images * net.macs)) ** 0.5)))
 
 
 def verdict(engine: Engine, classifier: Classifier, spec: Input, x: Array, steps: int) -> dict[str, Any]:
     """One image's top classes, each with its probability for every place of the square, row by row."""
-    height, width = (ceil_div(size, _FEWEST_STEPS) for size in x.shape[1:])
+    height, width = (ceil_div(size, FEWEST_STEPS) for size in x.shape[1:])
     tops, lefts = (
         np.unique(np.linspace(0, room, steps).round().astype(int)).tolist()
         for room in (x.shape[1] - height, x.shape[2] - width)

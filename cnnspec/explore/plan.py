@@ -12,11 +12,13 @@ from cnnspec.ir.shapes import plane
 Item = TypeVar("Item")
 
 PATCHES = 9
+FEWEST_STEPS, _MOST_STEPS = 4, 13
+"""The places of the grey square along each axis. Its size is such that the fewest still cover every pixel."""
 LARGEST_MAP = 256
 """A longer side is shrunk to this."""
 _LARGEST_PROJECTION = 96
 
-_MOST_LAYERS = 24
+_FEWEST_LAYERS, _MOST_LAYERS = 4, 24
 _FEWEST_CHANNELS, _MOST_PROJECTED, _MOST_CHANNELS, _MOST_UNITS = 6, 64, 576, 1024
 _MOST_SHOWN, _MOST_SEARCHED = 20, 200
 
@@ -24,9 +26,9 @@ _MOST_SHOWN, _MOST_SEARCHED = 20, 200
 _MAP_VALUES = 35e6
 _IMAGE_PIXELS = 5.1e6
 _PROJECTION_PIXELS = 32e6
-_SEARCH_MACS = 400e9
-_SHOWN_MACS = 90e9
-_PROJECTION_MACS = 2700e9
+_SEARCH_WORK = 400e9
+_OCCLUSION_WORK = 2000e9
+_PROJECTION_WORK = 3900e9
 
 
 def evenly(items: Sequence[Item], most: int) -> list[Item]:
@@ -51,12 +53,16 @@ def _repeats_its_input(net: Network, node: Node) -> bool:
     return isinstance(node.layer, Flatten | Identity) and node.name not in net.outputs
 
 
-def choose_layers(net: Network) -> list[Node]:
+def choose_layers(net: Network, images: int) -> list[Node]:
     """Every stage; if they are too many, those outside branches; if still too many, evenly spaced ones."""
     every = stages(net)
     trunk = _trunk(net)
     outside = [node for node in every if node.name in trunk]
-    return evenly(outside if len(every) > _MOST_LAYERS and len(outside) >= _MOST_LAYERS // 3 else every, _MOST_LAYERS)
+    layers = evenly(outside if len(every) > _MOST_LAYERS and len(outside) >= _MOST_LAYERS // 3 else every, _MOST_LAYERS)
+    if images == 1:
+        return layers
+    least_cost = sum(_FEWEST_CHANNELS / _projectable(net, node) for node in layers if plane(node.shape) != (1, 1))
+    return evenly(layers, _clamp(len(layers) / max(1, least_cost), _FEWEST_LAYERS, _MOST_LAYERS))
 
 
 def _trunk(net: Network) -> set[str]:
@@ -72,13 +78,17 @@ def _trunk(net: Network) -> set[str]:
 
 
 def images_searched(net: Network) -> int:
-    room = min(_SEARCH_MACS / max(1, net.macs), _IMAGE_PIXELS / prod(plane(net.input.shape)))
+    room = min(_SEARCH_WORK / _work(net), _IMAGE_PIXELS / prod(plane(net.input.shape)))
     return _clamp(room, PATCHES, _MOST_SEARCHED)
 
 
 def images_shown(net: Network, layers: Sequence[Node]) -> int:
     least_values = sum(_map_values(node) * min(node.shape[-1], _FEWEST_CHANNELS) for node in layers)
-    return _clamp(min(_MAP_VALUES / max(1, least_values), _SHOWN_MACS / max(1, net.macs)), 2, _MOST_SHOWN)
+    return _clamp(min(_MAP_VALUES / least_values, _OCCLUSION_WORK / (FEWEST_STEPS**2 * _work(net))), 2, _MOST_SHOWN)
+
+
+def occlusion_steps(net: Network, images: int) -> int:
+    return _clamp((_OCCLUSION_WORK / (images * _work(net))) ** 0.5, FEWEST_STEPS, _MOST_STEPS)
 
 
 def channels_shown(net: Network, layers: Sequence[Node], images: int) -> dict[str, int]:
@@ -98,7 +108,7 @@ def channels_shown(net: Network, layers: Sequence[Node], images: int) -> dict[st
 def _projectable(net: Network, node: Node) -> float:
     """How many channels the whole budget for projections would buy. The way back is as wide as the receptive field."""
     share = min(1, 2 * prod(node.receptive_field) / prod(plane(net.input.shape)))
-    passes = _PROJECTION_MACS / max(1, share * up_to(net, [node.name]).macs)
+    passes = _PROJECTION_WORK / (share * _work(up_to(net, [node.name])))
     return min(passes, _PROJECTION_PIXELS / max(32, projection_side(net, node)) ** 2) / PATCHES
 
 
@@ -110,6 +120,11 @@ def _whole_rows(count: int) -> int:
 
 def projection_side(net: Network, node: Node) -> int:
     return min(_LARGEST_PROJECTION, max(map(min, node.receptive_field, plane(net.input.shape))))
+
+
+def _work(net: Network) -> int:
+    """One pass, in MACs. Moving a value through memory takes as long as about a hundred of them."""
+    return net.macs + 100 * sum(map(prod, net.shapes.values()))
 
 
 def _map_values(node: Node) -> int:

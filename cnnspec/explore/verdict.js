@@ -14,26 +14,38 @@ const verdict = (() => {
   /** For each pixel, the mean fall in log-odds over the squares that cover it. */
   function falls(height, width) {
     const { tops, lefts, square } = result;
-    const covering = (starts, length, at) => range(starts.length).filter((i) => starts[i] <= at && at < starts[i] + length);
+    const covering = (starts, length, at) =>
+      range(starts.length).filter((i) => starts[i] <= at && at < starts[i] + length);
     const rows = range(height).map((row) => covering(tops, square[0], ((row + 0.5) * inputHeight) / height));
     const columns = range(width).map((column) => covering(lefts, square[1], ((column + 0.5) * inputWidth) / width));
     const fall = guess.covered.map((covered) => logOdds(guess.probability) - logOdds(covered));
     const mean = (values) => values.reduce((sum, value) => sum + value, 0) / Math.max(1, values.length);
-    return rows.map((row) => columns.map((column) => mean(row.flatMap((i) => column.map((j) => fall[i * lefts.length + j])))));
+    return rows.map((row) =>
+      columns.map((column) => mean(row.flatMap((i) => column.map((j) => fall[i * lefts.length + j])))),
+    );
   }
 
   function drawEvidence() {
-    const cells = (starts, square, size) => Math.round(size / (starts.length > 1 ? starts.at(-1) / (starts.length - 1) : square));
-    const [height, width] = [cells(result.tops, result.square[0], inputHeight), cells(result.lefts, result.square[1], inputWidth)];
+    const cells = (starts, square, size) =>
+      Math.round(size / (starts.length > 1 ? starts.at(-1) / (starts.length - 1) : square));
+    const [height, width] = [
+      cells(result.tops, result.square[0], inputHeight),
+      cells(result.lefts, result.square[1], inputWidth),
+    ];
     const fall = falls(height, width);
     const largest = Math.max(1e-9, ...fall.flat());
-    const heat = paint(element("canvas"), height, width, GLOW, (row, column) => Math.round(255 * Math.max(0, fall[row][column] / largest)));
+    const heat = paint(element("canvas"), height, width, GLOW, (row, column) =>
+      Math.round(255 * Math.max(0, fall[row][column] / largest)),
+    );
     const scale = Math.max(1, 320 / photo.naturalWidth);
     const context = sized(byId("evidence"), scale * photo.naturalHeight, scale * photo.naturalWidth, false);
     const whole = [0, 0, context.canvas.width, context.canvas.height];
     context.filter = "grayscale(1)";
     context.drawImage(photo, ...whole);
-    Object.assign(context, { filter: "none", globalAlpha: 0.62, imageSmoothingQuality: "high" }).drawImage(heat, ...whole);
+    Object.assign(context, { filter: "none", globalAlpha: 0.62, imageSmoothingQuality: "high" }).drawImage(
+      heat,
+      ...whole,
+    );
   }
 
   function cover(row, column) {
@@ -82,9 +94,13 @@ const verdict = (() => {
   }
   for (const canvas of [byId("occluded"), byId("evidence")]) {
     const nearest = (starts, length, at) => indexOfLeast(starts, (start) => Math.abs(start + (length - 1) / 2 - at));
-    onPoint(canvas, () => data.size, (y, x) => {
-      cover(nearest(result.tops, result.square[0], y), nearest(result.lefts, result.square[1], x));
-    });
+    onPoint(
+      canvas,
+      () => data.size,
+      (y, x) => {
+        cover(nearest(result.tops, result.square[0], y), nearest(result.lefts, result.square[1], x));
+      },
+    );
     canvas.onpointerleave = coverTheWorstPlace;
   }
   return { showImage };

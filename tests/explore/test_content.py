@@ -84,9 +84,14 @@ def test_arrays_with_any_channels(explore):
 
 
 def test_a_resnet_shows_its_blocks():
-    names = [node.name for node in plan.choose_layers(cnnspec.load("zoo:resnet18"))]
+    names = [node.name for node in plan.choose_layers(cnnspec.load("zoo:resnet18"), images=20)]
     blocks = [f"layer{stage}.{block}.relu2" for stage in range(1, 5) for block in range(2)]
     assert names == ["relu1", "maxpool1", *blocks, "global_avgpool1", "fc"]
+
+
+def test_a_costly_network_shows_fewer_layers_if_they_need_projections():
+    unet = cnnspec.load("zoo:unet")
+    assert len(plan.choose_layers(unet, images=20)) < 8 < len(plan.choose_layers(unet, images=1))
 
 
 def test_a_deep_model_is_sampled_and_says_so(explore):

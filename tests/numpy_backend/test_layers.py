@@ -31,6 +31,7 @@ CASES = {
         x, *w, (2, 3), (1, 0), (1, 2), 2
     ),
     "deconv(9, 3, dilation=2, output_padding=1)": lambda x, w: F.conv_transpose2d(x, *w, output_padding=1, dilation=2),
+    "deconv(16, 2, stride=2, groups=8)": lambda x, w: F.conv_transpose2d(x, *w, 2, groups=8),
     "filter(sobel_x, sobel_y, stride=2)": lambda x, w: F.conv2d(x, BOTH_SOBELS.repeat(1, 8, 1, 1), stride=2),
     "filter(sobel_x, sobel_y, per_channel=true)": lambda x, w: F.conv2d(x, BOTH_SOBELS.repeat(8, 1, 1, 1), groups=8),
     "flatten fc(5)": lambda x, w: F.linear(x.flatten(1), *w),

@@ -91,6 +91,8 @@ def _painted(pixels: Array, kernel_row: Array) -> Array:
     """(G, positions, C/G) and (C, F/G, kw) -> (G, positions, kw*F/G)."""
     groups, _, channels = pixels.shape
     taps = kernel_row.transpose(0, 2, 1).reshape(groups, channels, -1)
+    if channels == 1:
+        return np.asarray(pixels * taps)
     # The same product either way. With few filters, the positions make the longer runs in memory.
     return np.asarray((taps.mT @ pixels.mT).mT if kernel_row.shape[1] < 8 else pixels @ taps)
 
