@@ -96,7 +96,8 @@ class _Function(Rival):
         return outputs
 
     def glimpses(self, x: Array) -> list[_Glimpse]:
-        with _Watching() as watching:
+        watching = _Watching()
+        with watching:
             self.run(x)
         return watching.glimpses
 

@@ -38,7 +38,7 @@ def give_weights(module: nn.Module, net: Network, weights: Weights, run: Callabl
             raise Misfit(None, f"its {part[0]} has weights, but every layer of the spec that has any came before it")
         if part is None:
             raise Misfit(node.name, "it runs no further layer that has weights")
-        _fill(node, *part, weights)
+        _fill(node, part[0], part[1], weights)
 
 
 def _state(part: nn.Module) -> dict[str, Tensor]:
