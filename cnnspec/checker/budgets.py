@@ -76,7 +76,7 @@ def enforce(
 ) -> None:
     kept = {output.name for output in ends}
     for span, metric, dtype, comparison, amount in limits:
-        context.run.allowance.spend(10 + len(nodes) * (4 if metric == "memory" else 1) // 2, span)
+        context.run.allowance.spend(10 + len(nodes) * (6 if metric == "memory" else 1), span)
         value = measure(metric, nodes, kept, dtype)
         if metric == "memory" and not nodes:
             value = in_bytes(prod(ends[0].shape or ()), dtype)

@@ -69,7 +69,7 @@ def merge_of(branches: tree.Branches, ends: list[Output], context: Context) -> t
 def context_of_use(call: tree.Call, block: Block, earlier: tuple[Given, ...], path: str, outer: Context) -> Context:
     """What the body of a block sees in one use: its own file's names, and its parameters."""
     definition, arguments = block.definition, earlier + evaluate_arguments(call, outer)
-    outer.run.allowance.operations -= len(definition.parameters) * (1 + len(arguments) // 8)
+    outer.run.allowance.operations -= len(definition.parameters) * (4 + len(arguments) // 8)
     written = [given.written for given in arguments]
     names = match_arguments(block_signature(definition), written, call.span, outer.report)
     if names is None:

@@ -102,7 +102,7 @@ def earlier_outputs(expression: tree.Expression, context: Context) -> list[Outpu
     else:
         value = evaluate(expression, context)
     values = value if isinstance(value, Items) else (value,)
-    context.run.allowance.spend(len(values), expression.span)
+    context.run.allowance.spend(10 * len(values), expression.span)
     if len(outputs := [output for output in values if isinstance(output, Output)]) == len(values):
         return outputs
     way_out = "name an earlier step, or `in`"

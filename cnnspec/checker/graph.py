@@ -53,7 +53,7 @@ class Graph:
             return Output(name, believed)
         fields = [output.field for output in inputs if output.field]
         rows, cols = field = field_after(facts, fields, shapes) if len(fields) == len(inputs) else ONE_PIXEL
-        self._allowance.operations -= len(inputs) * (len(rows.intervals) + len(cols.intervals))
+        self._allowance.operations -= 2 * len(inputs) * (len(rows.intervals) + len(cols.intervals))
         follows_input = any(output.follows_input for output in inputs)
         self.fixed_size |= facts.pins_size
         node = Node.model_construct(

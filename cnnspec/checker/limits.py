@@ -5,11 +5,11 @@ from cnnspec.diagnostics import Mistake, Span
 MOST_LAYERS = 50_000
 MOST_PASSES = 1_000_000
 MOST_ITEMS = 1_000_000
-MOST_OPERATIONS = 6_000_000
+MOST_OPERATIONS = 10_000_000
 
 # What things cost, in operations: about the time that evaluating one name takes.
 LAYER_COST = 40
-SCOPE_COST = 20
+SCOPE_COST = 40
 MISTAKE_COST = 1_000
 
 
