@@ -44,6 +44,28 @@ def test_a_class_takes_the_blocks_own_parameters():
     checked_module(net)
 
 
+def test_steps_that_only_some_uses_have_are_guarded_by_their_cause():
+    net = model(
+        "b(4, 1, 1, relu) b(4, 2, 1, silu) b(8, 2, 2, relu) b(8, 1, 2, silu)",
+        blocks="""block b(f, wide, s, act) {
+          let x = in
+          if wide > 1 { expand: conv(in.channels * wide, 1) }
+          conv(f, 1, stride=s) act
+          if s == 1 and x.channels == f { add(x, in) }
+        }""",
+    )
+    text = source(net)
+    assert text.count("self.conv1(") == 1
+    assert all(test in text for test in ("if wide != 1:", 'if act == "relu":', "= s == 1 and in_channels == f"))
+    checked_module(net)
+
+
+def test_a_string_argument_never_enters_the_text():
+    net = model("""b('a") or exit("') b("plain")""", blocks='block b(word) { conv(4, 1) if word == "plain" { relu } }')
+    assert "exit" not in source(net)
+    checked_module(net)
+
+
 def test_a_chain_is_a_sequential_and_a_head_stays_a_linear():
     module = checked_module(
         model("features: { conv(4, 3) relu } for i in range(2) { more: conv(4, 1) } global_avgpool fc: fc(2)")
@@ -67,6 +89,8 @@ def test_a_chain_is_a_sequential_and_a_head_stays_a_linear():
         ("block b(other) { add(other, in) relu }", "s: conv(4, 1)\n conv(4, 1) b(s) b(s) b(in)", 2),
         ("block b(act) { conv(4, 1) act conv(4, 1) act }", "b(relu) b(gelu) b(batchnorm) b(conv(4, 1))", 1),
         ("block b(s) { conv(4, 3, stride=s, padding=same) maxpool(s, stride=1, padding=same) }", "b(1) b(2)", 1),
+        ("block b(n) { add { | conv(n, 1) relu | if in.channels != n { conv(n, 1) } } }", "b(4) b(8)", 1),
+        ("block b(n) { if n > 1 { concat { | relu | tanh } } else { mul { | relu | identity } } }", "b(1) b(2)", 1),
         ("block b(n) { repeat n { conv(4, 1) relu } }", "b(1) b(3) b(2)", 1),
         ("block b(n) { g: { repeat n { { conv(4, 1) if n > 1 { relu } } } } }", "b(1) b(3) b(2)", 1),
         ("block b(n) { 0: conv(4, 1)\n if n > 1 { 1: batchnorm } }", "b(1) b(2)", 1),

@@ -78,11 +78,11 @@ class ClassBody:
         return [*_header("__init__", self.signature.declarations(), "None"), *body]
 
     def _forward(self, forwards: dict[int, Forward]) -> list[str]:
-        if len({(forward.parameters, forward.results) for forward in forwards.values()}) > 1:
+        if len({(forward.parameters, len(forward.results)) for forward in forwards.values()}) > 1:
             raise TooDifferent
-        parameters, _, results = forwards[0]
+        parameters, _, results = forwards[self._example]
         statements = []
-        for row in align({number: forward.statements for number, forward in forwards.items()}, _text):
+        for row in align({number: _ending_in(results, forward) for number, forward in forwards.items()}, _text):
             statement = row.get(self._example) or next(iter(row.values()))._replace(comment="")
             statements.append(Guarded(statement, frozenset(row), "skip" if "+" in _text(statement) else "branch"))
         last = Statement("return ", Code(results[0]) if len(results) == 1 else tuple(map(Code, results)))
@@ -126,6 +126,12 @@ class ClassBody:
         described = [f'{INDENT}"""{first}', "", *(INDENT + line for line in more), f'{INDENT}"""']
         paragraphs = [described if more else [f'{INDENT}"""{first}"""'], *self.methods]
         return f"class {name}({self.base}):\n" + "\n\n".join(map("\n".join, paragraphs))
+
+
+def _ending_in(results: tuple[str, ...], forward: Forward) -> list[Statement]:
+    """Its statements, and one more if they leave its results in other variables."""
+    renaming = Statement(f"{', '.join(results)} = ", Code(", ".join(forward.results)))
+    return forward.statements if forward.results == results else [*forward.statements, renaming]
 
 
 def _text(statement: Statement) -> str:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from enum import Enum
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -38,9 +39,18 @@ def steps(part: Part, owner: str = "self", container: str = "") -> Iterator[tupl
         yield from [(child, module)] if child.is_step else steps(child, module, child.container)
 
 
-def forks(part: Part) -> bool:
-    """Whether it reads its input more than once."""
-    return sum(step.inputs.count(part.inputs[0]) for step, _ in steps(part)) > 1
+class Opening(Enum):
+    """How `forward` starts. The uses of a block must agree on it, or their later variables would differ."""
+
+    REUSES_X = "x = f(x)"
+    KEEPS_X = "out = f(x)"
+    COPIES_X = "out = x; out = f(out)"
+
+    @staticmethod
+    def for_uses(parts: list[Part]) -> "Opening":
+        if not any(sum(step.inputs.count(part.inputs[0]) for step, _ in steps(part)) > 1 for part in parts):
+            return Opening.REUSES_X
+        return Opening.KEEPS_X if len({next(steps(part))[1] for part in parts}) == 1 else Opening.COPIES_X
 
 
 class _Variables:
@@ -84,8 +94,7 @@ class _Variables:
             heappush(self.free, (self.ranks[variable], variable))
 
 
-def write_forward(part: Part, net: Network, hazards: Hazards, keep_input: bool) -> Forward:
-    """With `keep_input`, the first statement leaves `x` alone, as it must in the other uses of this block."""
+def write_forward(part: Part, net: Network, hazards: Hazards, opening: Opening = Opening.REUSES_X) -> Forward:
     ordered = sorted(steps(part), key=lambda step: step[0].start)
     variables = _Variables(
         part.inputs, Counter([*(name for step, _ in ordered for name in step.inputs), *part.outputs])
@@ -97,19 +106,26 @@ def write_forward(part: Part, net: Network, hazards: Hazards, keep_input: bool) 
     for step, module in ordered:
         operands = [variables.of[name] for name in step.inputs]
         dead = variables.read(step.inputs)
-        if keep_input and not statements:
+        if opening != Opening.REUSES_X and not statements:
             dead = []
         comment = ", ".join(show(net.shapes[name]) for name in step.outputs)
         if step.node and step.path in hazards.checked:
             statements.append(_size_check(step.node, operands))
-        if step.is_merge and step.path in hazards.overwritten and variables.reads[step.path]:
-            variables.of[step.path] = total = variables.of[hazards.overwritten[step.path]]
+        total = (
+            variables.of[hazards.overwritten[step.path]] if step.path in hazards.overwritten and step.is_merge else None
+        )
+        # In a block, `x` may be a projected shortcut in this use and the caller's tensor in the next.
+        if total and variables.reads[step.path] and not (part.block and total == "x"):
+            variables.of[step.path] = total
             operands.remove(total)
             statements.append(Statement(f"{total} += ", Code(operands[0]), comment))
             dead = [variable for variable in dead if variable != total]
         else:
             label = step.path.removeprefix(part.path)
             results = [variables.write(name, dead, label if name in labelled else None) for name in step.outputs]
+            if opening == Opening.COPIES_X and not statements and (operands, results) == (["x"], ["out"]):
+                statements.append(Statement("out = ", Code("x")))
+                operands = ["out"]
             statements.append(Statement(f"{', '.join(results)} = ", _expression(step, module, operands), comment))
         variables.release(dead)
     return Forward(parameters, statements, tuple(variables.of[name] for name in part.outputs))

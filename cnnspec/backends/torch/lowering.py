@@ -112,7 +112,7 @@ def lower(node: Node, in_place: bool = False, pinned: bool = False) -> Call:
 def merge_expression(node: Node, variables: Sequence[str]) -> Value:
     """A merge of these variables, one for each of its inputs."""
     operands = [
-        variable if len(shape) == len(node.shape) else f"{variable}[:, :, None, None]"
+        variable if len(shape) == len(node.shape) else f"{variable}[..., None, None]"
         for variable, shape in zip(variables, node.input_shapes, strict=True)
     ]
     if isinstance(node.layer, layers.Concat):

@@ -8,6 +8,8 @@ from cnnspec.backends.torch.code import REQUIRED, Argument, Call, Code, Containe
 from cnnspec.backends.torch.naming import Names
 from cnnspec.backends.torch.tree import Part
 from cnnspec.ir import Network
+from cnnspec.ir.shapes import plane
+from cnnspec.ir.window import ceil_div
 
 ByUse: TypeAlias = Mapping[int, Value]
 """A value for some or all of the uses of a block, by their number."""
@@ -29,13 +31,15 @@ class Signature:
         self._used: set[str] = set()
         self._said: dict[str, Code] = {}
         self._out_channels = {number: net.shapes[use.outputs[0]][-1] for number, use in enumerate(uses)}
+        heights = ((plane(net.shapes[use.inputs[0]])[0], plane(net.shapes[use.outputs[0]])[0]) for use in uses)
+        self._strides = [ceil_div(before, after) for before, after in heights]
         settings = [dict(use.block.arguments) if use.block else {} for use in uses]
         self._in_channels = self._offer("in_channels", [net.shapes[use.inputs[0]][-1] for use in uses])
         offered = (self._offer(word, [given.get(word) for given in settings]) for word in settings[0])
         self._own = [name for name in offered if name]
 
     def _offer(self, word: str, values: list[Value]) -> str | None:
-        if len(set(values)) == 1 or not all(isinstance(value, int | float) for value in values):
+        if len(set(values)) == 1 or not all(map(_can_be_passed, values)):
             return None
         name = self._names.for_variable(word)
         self._known[name] = dict(enumerate(values))
@@ -120,8 +124,12 @@ class Signature:
         for name, values in own.items():
             if _types(values) == {bool}:
                 yield _where(values), name, f"not {name}", (name,)
+            for word in (
+                dict.fromkeys((values[min(uses)], values[min(self.everyone - uses)])) if _types(values) == {str} else ()
+            ):
+                yield _where([value == word for value in values]), f'{name} == "{word}"', f'{name} != "{word}"', (name,)
         numbers = {name: _integers(values) for name, values in own.items() if _types(values) == {int}}
-        yield self._changes_shape(numbers.get("stride"))
+        yield self._changes_shape(next((name for name in numbers if numbers[name] == self._strides), None))
         for usual in (1, 0):
             for name, term in numbers.items():
                 yield _where([n != usual for n in term]), f"{name} != {usual}", f"{name} == {usual}", (name,)
@@ -130,13 +138,13 @@ class Signature:
                 least = min(term[use] for use in side)
                 yield _where([n >= least for n in term]), f"{name} >= {least}", f"{name} < {least}", (name,)
 
-    def _changes_shape(self, strides: list[int] | None) -> tuple[frozenset[int], str, str, tuple[str, ...]]:
+    def _changes_shape(self, stride: str | None) -> tuple[frozenset[int], str, str, tuple[str, ...]]:
         """The usual reason for a shortcut to be projected, or left out."""
         tests: list[tuple[str, str]] = []
         names: tuple[str, ...] = ()
         true_in: frozenset[int] = frozenset()
-        if strides:
-            tests, names, true_in = [("stride", "1")], ("stride",), _where([stride != 1 for stride in strides])
+        if stride:
+            tests, names, true_in = [(stride, "1")], (stride,), _where([step != 1 for step in self._strides])
         if self._in_channels:
             widths = set(self._out_channels.values())
             constant = (str(min(widths)), ()) if len(widths) == 1 else None
@@ -172,6 +180,11 @@ class Signature:
             Call(class_name, tuple(Argument(name, values.get(use), default) for name, values, default in parameters))
             for use in sorted(self.everyone)
         ]
+
+
+def _can_be_passed(value: Value) -> bool:
+    """Numbers, and plain words such as a layer's. No other text of a spec may enter the Python."""
+    return value.isascii() and value.isidentifier() if isinstance(value, str) else isinstance(value, int | float)
 
 
 def _types(values: Sequence[Value]) -> set[type]:

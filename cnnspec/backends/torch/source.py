@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cnnspec.backends.torch.classes import ClassBody, Use
 from cnnspec.backends.torch.code import Call, Code, Container, Member, Value, call, counts_from_zero, one_line
-from cnnspec.backends.torch.forward import Statement, forks, takes_flattened, write_forward
+from cnnspec.backends.torch.forward import Opening, Statement, takes_flattened, write_forward
 from cnnspec.backends.torch.hazards import Hazards
 from cnnspec.backends.torch.lowering import lower, merge_expression
 from cnnspec.backends.torch.merging import TooDifferent
@@ -70,12 +70,12 @@ class _Writer:
     def block_classes(self, parts: list[Part]) -> Iterator[str]:
         """One class for these uses of a block if it reads well, and otherwise one for each structure."""
         sequential = all(part.is_chain and counts_from_zero(list(part.children)) for part in parts)
-        keep_input = any(map(forks, parts))
+        opening = Opening.for_uses(parts)
         uses = [
             Use(
                 part,
                 self._members(part, sequential),
-                None if sequential else write_forward(part, self.net, self.hazards, keep_input),
+                None if sequential else write_forward(part, self.net, self.hazards, opening),
             )
             for part in parts
         ]
@@ -97,7 +97,7 @@ class _Writer:
     def model_class(self, root: Part) -> str:
         net = self.net
         any_size = len(net.input.shape) == 3 and not net.fixed_size
-        forward = write_forward(root, net, self.hazards, keep_input=False)
+        forward = write_forward(root, net, self.hazards)
         sample = list(channels_first(net.input.shape))
         check = call("check_input", ("any_size", any_size, False), x=Code("x"), sample=sample)
         forward.statements.insert(0, Statement("", check))
