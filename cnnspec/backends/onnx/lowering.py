@@ -1,6 +1,7 @@
 """Each layer as ONNX operators. Sizes are resolved here, so nothing rests on a runtime's rounding or padding rules."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import reduce
 from typing import Any, assert_never
 
@@ -72,8 +73,7 @@ class Lowering:
                     self._constant(np.where(mask[..., None, None], self.constants[state[0]], 0), name=state[0])
                 op("Conv", x, *state, group=layer.groups, **_sliding(windows))
             case layers.Deconv():
-                state, extra = self._state("weight", "bias"), layer.output_padding
-                op("ConvTranspose", x, *state, group=layer.groups, output_padding=extra, **_sliding(windows))
+                self._deconv(x, layer)
             case layers.Filter():
                 copies = (shape[-1], 1, 1, 1) if layer.per_channel else (1, shape[-1], 1, 1)
                 kernels = self._constant(np.tile(np.array(layer.matrices)[:, None], copies))
@@ -143,9 +143,7 @@ class Lowering:
             case layers.Pad():
                 self._pad(x, layer.padding, _PAD_MODES[layer.mode])
             case layers.Crop():
-                (top, left), (height, width) = layer.offsets(shape), layer.size
-                ends = self._integers(top + height, left + width)
-                op("Slice", x, self._integers(top, left), ends, self._integers(2, 3))
+                self._crop(x, *layer.offsets(shape))
             case layers.Slice():
                 op("Slice", x, self._integers(layer.start), self._integers(layer.stop), self._integers(1))
             case layers.ChannelShuffle():
@@ -174,6 +172,24 @@ class Lowering:
     def _pad(self, x: str, sides: tuple[tuple[int, int], ...], mode: str) -> str:
         (top, bottom), (left, right) = sides
         return self._op("Pad", x, self._integers(0, 0, top, left, 0, 0, bottom, right), mode=mode)
+
+    def _deconv(self, x: str, layer: layers.Deconv) -> None:
+        windows, extra = self.node.facts.windows, layer.output_padding
+        if all(rows < window.stride for rows, window in zip(extra, windows, strict=True)):
+            state = self._state("weight", "bias")
+            self._op("ConvTranspose", x, *state, group=layer.groups, output_padding=extra, **_sliding(windows))
+            return
+        # ONNX Runtime refuses the larger output_padding that dilation allows: paint everything, extend, then crop.
+        uncropped = tuple(replace(window, pad=(0, 0)) for window in windows)
+        x = self._op("ConvTranspose", x, *self._state("weight"), group=layer.groups, **_sliding(uncropped))
+        x = self._pad(x, ((0, extra[0]), (0, extra[1])), "constant")
+        x = self._crop(x, windows[0].pad[0], windows[1].pad[0])
+        if layer.bias:
+            self._op("Add", x, self._per_channel(self._weights[name := f"{self.node.name}.bias"], name))
+
+    def _crop(self, x: str, top: int, left: int) -> str:
+        ends = self._integers(top + self.node.shape[0], left + self.node.shape[1])
+        return self._op("Slice", x, self._integers(top, left), ends, self._integers(2, 3))
 
     def _with_overhang(self, windows: tuple[Window, ...], padded: bool = False) -> tuple[Window, ...]:
         """`ceil` as padding at the end, since runtimes differ on `ceil_mode`. `padded` leaves the real padding out."""

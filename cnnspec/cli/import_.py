@@ -1,0 +1,88 @@
+"""`cnnspec import`: a PyTorch module or an ONNX file as a spec, with its weights beside it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cnnspec.diagnostics import CallError, require
+from cnnspec.diagnostics.text import printable
+from cnnspec.diagnostics.wording import counted, listed
+from cnnspec.files import replacing
+
+if TYPE_CHECKING:
+    from cnnspec.importers import Imported
+
+
+def _numbers(_: click.Context, __: click.Parameter, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.strip("[]() ").split(",")]
+    except ValueError:
+        raise click.BadParameter(f"write one number, or one a channel as in 0.485,0.456,0.406, not {text!r}") from None
+
+
+@click.command("import")
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="FILE.cnn", help="The spec. FILE.safetensors goes beside it.")
+@click.option("--input", "size", metavar="HxWxC", help="The input's shape. For a module, 224x224x3 by default.")
+@click.option("--weights", metavar="FILE", help="A checkpoint to load into the module first.")
+@click.option("--mean", metavar="N,N,N", callback=_numbers, help="What to subtract from an image file's 0..1 pixels.")
+@click.option("--std", metavar="N,N,N", callback=_numbers, help="What to divide them by then.")
+@click.option("--force", is_flag=True, help="Overwrite the spec and its weights.")
+def command(model: str, output: str, size: str | None, weights: str | None, force: bool, **statistics: Any) -> None:
+    """Turn model.onnx or package.module:callable into a spec.
+
+    The spec is run against the source before anything is written.
+    """
+    spec = Path(output)
+    if spec.suffix.lower() != ".cnn":
+        raise CallError(f"cannot write {output}: import writes a .cnn file")
+    stored = spec.with_suffix(".safetensors")
+    if not spec.parent.is_dir():
+        raise CallError(f"cannot write {output}: there is no folder {spec.parent}")
+    if not force and (existing := [path for path in (spec, stored) if path.exists()]):
+        raise CallError(f"{listed(existing)} would be overwritten: choose another name, or pass --force")
+    imported = _import(model, size, weights, spec.stem, statistics)
+
+    from cnnspec.data.weights import save_weights
+
+    with replacing(spec) as scratch:
+        scratch.write_bytes(imported.text.encode())
+        save_weights(stored, imported.weights)
+    net, notes = imported.net, imported.notes
+    if len(net.input.shape) == 3 and net.input == type(net.input).model_validate({"shape": net.input.shape}):
+        notes = [*notes, "Image files will be scaled to 0..1 only. If the model expects more, give --mean and --std."]
+    for note in notes:
+        click.echo(f"note: {printable(note)}", err=True)
+    click.echo(
+        f"wrote {spec} and {stored}: {counted(len(net.layers), 'layer')}, {net.params:,} params, "
+        f"within {imported.error:.0e} of the source"
+    )
+
+
+def _import(model: str, size: str | None, weights: str | None, name: str, statistics: dict[str, Any]) -> "Imported":
+    from cnnspec.importers import import_onnx, import_torch
+    from cnnspec.verify import load_callable
+
+    if Path(model).suffix.lower() in (".py", ".pt", ".pth", ".safetensors") and ":" not in model[2:]:
+        raise CallError(f"name the code that builds the model, as in net.py:Net --weights net.pt, not just {model}")
+    if ":" not in model or Path(model).exists() or model.lower().endswith(".onnx"):
+        if weights is not None:
+            raise CallError("an ONNX file has its own weights: --weights is for package.module:callable")
+        return import_onnx(model, size, name, **statistics)
+    require("importing a PyTorch module", "torch")
+    module = load_callable(model)
+    if weights is not None and hasattr(module, "load_state_dict"):
+        _load(module, weights)
+    return import_torch(module, size or "224x224x3", name, **statistics)
+
+
+def _load(module: Any, path: str) -> None:
+    import torch
+
+    from cnnspec.data.weights import read_weights
+    from cnnspec.verify.callables import users_code
+
+    state = {name: torch.from_numpy(array) for name, array in read_weights(path).items()}
+    with users_code(f"loading {path}"):
+        module.load_state_dict(state)

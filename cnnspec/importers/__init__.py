@@ -1,0 +1,64 @@
+"""PyTorch modules and ONNX files as specs. Both front ends build one kind of graph, and one writer spells it."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from cnnspec.checker import loads
+from cnnspec.diagnostics import require
+from cnnspec.importers.pipeline import Imported, convert
+from cnnspec.ir import Shape
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from torch.nn import Module
+
+    from cnnspec.data.weights import Weights
+
+__all__ = ["Imported", "from_onnx", "from_torch", "import_onnx", "import_torch"]
+
+Size: TypeAlias = str | Sequence[int]
+Statistic: TypeAlias = float | Sequence[float] | None
+
+
+def from_torch(
+    module: "Module", input: Size, *, name: str | None = None, mean: Statistic = None, std: Statistic = None
+) -> tuple[str, "Weights"]:
+    """The spec and weights of a module in eval mode, for an input such as "224x224x3". The module is left as it was.
+
+    `mean` and `std` go to the spec's `input`. Raises `CallError`, naming each node that the language cannot express.
+    """
+    return import_torch(module, input, name, mean, std)[:2]
+
+
+def from_onnx(
+    model: "str | os.PathLike[str] | ModelProto",
+    input: Size | None = None,
+    *,
+    name: str | None = None,
+    mean: Statistic = None,
+    std: Statistic = None,
+) -> tuple[str, "Weights"]:
+    """As `from_torch`, for an ONNX model of opset 9 or later. `input` is needed only where it leaves sizes open."""
+    return import_onnx(model, input, name, mean, std)[:2]
+
+
+def import_torch(module: "Module", input: Size, name: str | None, mean: Statistic, std: Statistic) -> Imported:
+    require("importing a PyTorch module", "torch")
+    from cnnspec.importers.reading.torch_module import TorchSource
+
+    return convert(TorchSource(module, _shape(input)), name, mean=mean, std=std)
+
+
+def import_onnx(
+    model: "str | os.PathLike[str] | ModelProto", input: Size | None, name: str | None, mean: Statistic, std: Statistic
+) -> Imported:
+    require("importing ONNX", "onnx", "onnxruntime")
+    from cnnspec.importers.reading.onnx_model import OnnxSource
+
+    return convert(OnnxSource(model, None if input is None else _shape(input)), name, mean=mean, std=std)
+
+
+def _shape(size: Size) -> Shape:
+    """Read as `--input` is everywhere else."""
+    return loads("model sized { input(1) }", input=size).input.shape

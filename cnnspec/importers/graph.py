@@ -1,0 +1,128 @@
+"""What both front ends build: the language's layers, wired as the source wires them, with the source's names."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+from cnnspec.diagnostics import CallError
+from cnnspec.diagnostics.wording import counted
+from cnnspec.ir import Shape
+from cnnspec.ir.layers import AnyLayer
+
+Array: TypeAlias = NDArray[Any]
+
+
+class Refused(Exception):
+    """Why the language cannot express the node at hand."""
+
+
+class Constant(NamedTuple):
+    """An operand that does not depend on the input, or a weight made from one."""
+
+    array: Array
+    name: str = ""
+    learned: bool | None = None
+    """None where the source does not say."""
+    slot: Hashable = None
+    """Where the source takes it, so that the check can put other numbers there."""
+    restore: Callable[[Array], Array] = lambda array: array
+    """From numbers laid out as `array` is, to what the source takes."""
+
+    def changed(self, array: Array, back: Callable[[Array], Array]) -> "Constant":
+        return self._replace(array=array, restore=lambda values: self.restore(back(values)))
+
+    def reshaped(self, *shape: int) -> "Constant":
+        return self.changed(self.array.reshape(shape), lambda values: values.reshape(self.array.shape))
+
+    def transposed(self) -> "Constant":
+        return self.changed(self.array.T, lambda values: values.T)
+
+
+class Place(NamedTuple):
+    node: str
+    """What a message calls the source's node."""
+    module: tuple[str, ...] = ()
+    """The path of the module that ran it."""
+
+
+class Curve(NamedTuple):
+    """What a chain of elementwise operations makes of the probe, and the plain numbers that it used."""
+
+    values: Array
+    numbers: tuple[float, ...] = ()
+
+
+@dataclass(eq=False)
+class Op:
+    """One layer. Without `layer`, it is the input, or something that the language lacks."""
+
+    layer: AnyLayer | None
+    inputs: list["Op"]
+    shape: Shape
+    """Empty where a refusal left it unknown."""
+    place: Place
+    weights: dict[str, Constant] = field(default_factory=dict)
+    problem: str = ""
+    """An error only if an output depends on it: `erf` is none once it proves to be part of a GELU."""
+    curves: dict["Op", Curve] = field(default_factory=dict)
+    """For each earlier op that this is an elementwise function of, that function."""
+    spread: bool = False
+    """Whether it is a mean over the channels, which stands for that mean in every channel."""
+    border: tuple[tuple[int, int], ...] = ()
+    """The sides of a padding of -inf, which only a max pool can take in."""
+
+    @property
+    def kind(self) -> str:
+        return self.layer.kind if self.layer else ""
+
+
+class Graph:
+    def __init__(self, name: str, shape: Shape) -> None:
+        self.name = name
+        self.place = Place("the input")
+        """Where the ops now being added come from."""
+        self.input = Op(None, [], shape, self.place)
+        self.ops: list[Op] = []
+        self.outputs: list[Op] = []
+        self.classes: dict[tuple[str, ...], str] = {}
+        """The class of each module, by its path."""
+        self.has_modules = True
+        self.has_weights = False
+        self.statistics: dict[str, Any] = {}
+        """The `mean` and `std` of `input`, where the source knows them."""
+        self.notes: list[str] = []
+
+    def add(self, layer: AnyLayer, *inputs: Op, **weights: Constant | None) -> Op:
+        facts = layer.resolve(*(op.shape for op in inputs))
+        shapes, given = {**facts.weights, **facts.buffers}, {}
+        for key, weight in weights.items():
+            if weight is not None:
+                if [n for n in weight.array.shape if n != 1] != [n for n in shapes[key] if n != 1]:
+                    raise Refused(f"its {key} is {list(weight.array.shape)}, but the layer takes {list(shapes[key])}")
+                given[key] = weight.reshaped(*shapes[key])
+        self.has_weights |= bool(given)
+        self.ops.append(Op(layer, list(inputs), facts.shape, self.place, given))
+        return self.ops[-1]
+
+    def refuse(self, problem: str, inputs: Sequence[Op], shape: Shape) -> Op:
+        self.ops.append(Op(None, list(inputs), shape, self.place, problem=problem))
+        return self.ops[-1]
+
+    def prune(self) -> None:
+        """Keeps what an output depends on."""
+        needed = set(self.outputs)
+        for op in reversed(self.ops):
+            if op in needed:
+                needed.update(op.inputs)
+        self.ops = [op for op in self.ops if op in needed]
+
+    def reads(self) -> Counter[Op]:
+        return Counter([*self.outputs, *(source for op in self.ops for source in op.inputs)])
+
+    def raise_problems(self) -> None:
+        if problems := list(dict.fromkeys(f"{op.place.node}: {op.problem}" for op in self.ops if op.problem)):
+            heading = f"cannot import {self.name}: the language cannot express {counted(len(problems), 'node')}"
+            raise CallError("\n  ".join([heading, *problems]))

@@ -1,0 +1,1 @@
+"""The front ends, and the operations that they share. Each turns a source into a `Graph`."""

@@ -1,0 +1,62 @@
+"""The module paths and layer names that exporters leave in a file."""
+
+import json
+import re
+
+from onnx import ModelProto, NodeProto
+
+_NUMBERED_BY_THE_TOOL = re.compile(
+    r"(\d+|[a-z]\d*|(node_)?(conv(2d|olution)?(_transpose)?|dense|gemm|batch_normalization|(depthwise|separable)_conv2d)"
+    r"(_\d+)*|.*(::|__).*)",
+    re.IGNORECASE,
+)
+
+
+def has_modules(model: ModelProto) -> bool:
+    return model.producer_name in ("pytorch", "cnnspec")
+
+
+def recorded(node: NodeProto, key: str) -> list[str]:
+    """PyTorch's exporter keeps a list for each node: an entry for each module around it, then one for itself."""
+    text = next((entry.value for entry in node.metadata_props if entry.key == f"pkg.torch.onnx.{key}"), "")
+    return re.findall(r"'([^']*)'", text)[:-1]
+
+
+def module_of(node: NodeProto, producer: str) -> tuple[str, ...]:
+    if producer == "cnnspec":
+        return tuple(node.name.partition("/")[0].split("."))
+    if producer != "pytorch":
+        return _layer_name(node)
+    if scopes := recorded(node, "name_scopes"):
+        return tuple(filter(None, scopes[-1].split(".")))
+    steps = node.name.split("/")[1:-1]  # as in /layer1/layer1.0/conv1/Conv
+    path = (step.removeprefix(f"{outer}.") for outer, step in zip(["", *steps], steps, strict=False))
+    return tuple(part for step in path for part in step.split("."))
+
+
+def classes_of(node: NodeProto) -> dict[tuple[str, ...], str]:
+    pairs = zip(recorded(node, "name_scopes"), recorded(node, "class_hierarchy"), strict=False)
+    return {tuple(filter(None, path.split("."))): name.rpartition(".")[2] for path, name in pairs}
+
+
+def _layer_name(node: NodeProto) -> tuple[str, ...]:
+    """Caffe names weights `conv1_w_0`, and Keras names nodes `model_1/conv1_1/convolution`."""
+    if caffe := re.fullmatch(
+        r"(?:gpu_0/)?(.+?)(?:_bn|/bn/sc|/bn)?_(?:w|s|scale|weights?)(?:_0)?", "".join(node.input[1:2])
+    ):
+        name = caffe[1] + ("_bn" if node.op_type == "BatchNormalization" else "_scale" if node.op_type == "Mul" else "")
+    elif len(steps := node.name.split("/")) > 2:
+        name = steps[1].removesuffix("_1") if steps[0].endswith("_1") else steps[1]
+    else:
+        name = steps[0]
+    return () if not name or _NUMBERED_BY_THE_TOOL.fullmatch(name) else (re.sub(r"\W", "_", name),)
+
+
+def image_statistics(model: ModelProto, key: str) -> dict[str, object]:
+    for entry in model.metadata_props:
+        if entry.key == key:
+            try:
+                return {name: json.loads(entry.value)[name] for name in ("mean", "std")}
+            except (ValueError, KeyError, TypeError):
+                break
+    return {}

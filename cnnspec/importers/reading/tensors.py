@@ -1,0 +1,198 @@
+"""A tensor of the source, as a layer's output and the place in it of each element.
+
+Reshapes, transposes and slices only move those places about. What they add up to is read off afterwards, so a channel
+shuffle or an NHWC detour is understood however it was spelled.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+from pydantic import ValidationError
+
+from cnnspec.backends.numpy import apply_layer
+from cnnspec.diagnostics import Mistake
+from cnnspec.importers.graph import Array, Graph, Op, Refused
+from cnnspec.ir import Node, Shape, layers
+from cnnspec.ir.layers import AnyLayer
+from cnnspec.ir.shapes import channels_first, channels_last, plane
+from cnnspec.ir.window import ceil_div
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    op: Op
+    index: Array
+    """In the source's shape, for a batch of one: where each element lies in the flat CHW output of `op`."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.index.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.index.ndim
+
+    @property
+    def is_lost(self) -> bool:
+        return not self.op.shape
+
+    def is_plain(self, axis: int = 1) -> bool:
+        """Whether this is just the layer's output, with its channels along `axis`."""
+        return self.ndim > 1 and same(np.moveaxis(self.index, axis, 1), positions(self.op.shape))
+
+    @property
+    def channel_axis(self) -> int:
+        is_last = self.ndim > 2 and self.shape[1] != self.op.shape[-1] == self.shape[-1]
+        return self.ndim - 1 if not self.is_plain() and (is_last or self.is_plain(-1)) else 1
+
+
+@lru_cache(maxsize=64)
+def positions(shape: Shape) -> Array:
+    return np.arange(prod(shape), dtype=np.int32).reshape(1, *channels_first(shape))
+
+
+def same(a: Array, b: Array) -> bool:
+    return a.shape == b.shape and (a.__array_interface__ == b.__array_interface__ or np.array_equal(a, b))
+
+
+def whole(op: Op, axis: int = 1) -> Tensor:
+    """All of a layer's output, with the channels along `axis`."""
+    return Tensor(op, np.moveaxis(positions(op.shape), 1, axis))
+
+
+def like(op: Op, x: Tensor, axis: int) -> Tensor:
+    """The output of a layer that changed at most the channels of `x`, which lie along `axis`."""
+    others = np.moveaxis(x.index, axis, 1).shape[2:]
+    return Tensor(op, np.moveaxis(positions(op.shape).reshape(1, -1, *others), 1, axis))
+
+
+def evaluate(layer: AnyLayer, x: Array) -> Array:
+    return apply_layer(Node.model_construct(name="", layer=layer, input_shapes=(channels_last(x.shape[1:]),)), {}, x)
+
+
+def rearranged(graph: Graph, x: Tensor, index: Array) -> Tensor:
+    """`x` with its elements moved. Where layers do just that, they are added."""
+    moved, shape = Tensor(x.op, index), x.op.shape
+    if not index.size or same(index, x.index) or x.op.spread or moved.is_plain() or moved.is_plain(-1):
+        return moved
+    if index.ndim == len(shape) + 1 and len(index) == 1:
+        for axis in (1, 3)[: index.ndim // 2]:
+            wanted = np.moveaxis(index, axis, 1)
+            for steps in _candidates(shape, wanted):
+                if _gives(steps, shape, wanted):
+                    return whole(_chain(graph, x.op, steps), axis)
+    if index.shape == (1, prod(shape)) and len(shape) == 3:
+        return Tensor(graph.add(layers.Flatten(), x.op), index)
+    return moved
+
+
+def _candidates(shape: Shape, wanted: Array) -> Iterator[list[AnyLayer]]:
+    """Guesses from the sizes and the first elements."""
+    (height, width), channels, target = plane(shape), shape[-1], channels_last(wanted.shape[1:])
+    (rows, cols), kept = plane(target), target[-1]
+    first, top, left = map(int, np.unravel_index(wanted.flat[0], (channels, height, width)))
+    if rows <= height and cols <= width:
+        steps: list[AnyLayer] = [layers.Slice(start=first, stop=first + kept)] if kept < channels else []
+        if (rows, cols) == (height, width):
+            yield steps
+        else:
+            crop = layers.Crop(size=(rows, cols))
+            yield [*steps, crop]
+            for stride in {
+                (ceil_div(height, rows), ceil_div(width, cols)),
+                ((height - 1) // max(1, rows - 1) or 1,) * 2,
+            }:
+                yield [*steps, layers.MaxPool(kernel=(1, 1), stride=(stride[0], stride[1]))]
+            down, across = height - rows - 2 * top, width - cols - 2 * left  # how far off centre, doubled
+            sides = ((max(0, down), max(0, -down)), (max(0, across), max(0, -across)))
+            yield [*steps, layers.Pad(padding=sides), crop]
+    if target == shape and channels > 1 and (second := int(wanted[0, 1].flat[0]) // (height * width)):
+        yield [layers.ChannelShuffle(groups=channels // second)]
+    if rows >= height and cols >= width and len(shape) == 3:
+        yield [layers.Upsample(factor=(rows // height, cols // width))]
+        yield [layers.PixelShuffle(factor=rows // height)]
+
+
+def _gives(steps: Sequence[AnyLayer], shape: Shape, wanted: Array) -> bool:
+    result = shape
+    try:
+        for layer in steps:
+            result = layer.resolve(result).shape
+    except Mistake:
+        return False
+    if channels_first(result) != wanted.shape[1:]:
+        return False
+    places = positions(shape) + 1.0  # so that padding, which is 0, is no place
+    for layer in steps:
+        places = evaluate(layer, places)
+    return np.array_equal(places - 1, wanted)
+
+
+def _chain(graph: Graph, op: Op, steps: Sequence[AnyLayer]) -> Op:
+    for layer in steps:
+        op = graph.add(layer, op)
+    return op
+
+
+def arranged(graph: Graph, x: Tensor, axis: int = 1, exact: bool = False) -> Op:
+    """The layer whose output is `x`, taking `axis` for its channels.
+
+    Unless `exact`, a 1x1xC may stand for a vector, and an image for its pixels in one row.
+    """
+    if x.ndim < 2 or x.shape[0] != 1 or axis % x.ndim == 0:
+        raise Refused("it works across the batch axis, but the language runs each sample by itself")
+    if x.is_plain(axis) or x.op.spread:
+        return x.op
+    wanted, shape = np.moveaxis(x.index, axis, 1), x.op.shape
+    flat, target = wanted.reshape(1, -1), channels_last(wanted.shape[1:])
+    if flat.size == prod(shape):
+        in_order = np.array_equal(flat, positions(shape).reshape(1, -1))
+        if in_order and not exact and wanted.ndim < 4 and target[-1] == shape[-1]:
+            return x.op
+        if in_order and wanted.ndim in (2, 4):
+            return graph.add(layers.Flatten() if wanted.ndim == 2 else _reshape(target), x.op)
+        if len(shape) == 1 and wanted.ndim in (2, 4) and flat[0, 1]:  # as when a vector is read in HWC order
+            steps: list[AnyLayer] = [layers.ChannelShuffle(groups=flat.size // int(flat[0, 1]))]
+            if _gives(steps := [*steps, _reshape(target)] if wanted.ndim == 4 else steps, shape, wanted):
+                return _chain(graph, x.op, steps)
+    raise Refused(f"it reads a {list(x.shape)} tensor along axis {axis % x.ndim}, in an order that no layer gives")
+
+
+def _reshape(shape: Shape) -> layers.Reshape:
+    return layers.Reshape.model_validate({"shape": shape})
+
+
+def image(graph: Graph, x: Tensor) -> Op:
+    if x.ndim != 4:
+        raise Refused(f"it reads a {list(x.shape)} tensor, but the language has only 2D images")
+    return arranged(graph, x)
+
+
+def refused(graph: Graph, why: str | Exception, inputs: Sequence[Tensor], shape: Shape | None) -> Tensor:
+    """Stands in for a result that the language cannot give. With its shape, the nodes after it can still be judged."""
+    if isinstance(why, ValidationError):
+        first = why.errors()[0]
+        why = first.get("ctx", {}).get("error") or f"its {first['loc'][0]} is out of range: {first['msg'].lower()}"
+    ops, problem, x = [x.op for x in inputs], str(why), inputs[0]
+    if not any(each.is_lost for each in inputs):
+        if shape == x.shape:
+            return Tensor(graph.refuse(problem, ops, x.op.shape), x.index)
+        if shape and len(shape) in (2, 4) and shape[0] == 1 and all(shape) and x.is_plain():
+            return whole(graph.refuse(problem, ops, channels_last(shape[1:])))
+    return Tensor(graph.refuse(problem, ops, ()), np.zeros((), np.int32))
+
+
+def finish(graph: Graph, x: Tensor, axis: int = 1) -> None:
+    """Makes `x` the next output."""
+    graph.place = graph.place._replace(node=f"output {len(graph.outputs) + 1}", module=())
+    try:
+        if not x.is_lost and (x.ndim not in (2, 4) or x.shape[0] != 1):  # squeezed, or with axes of 1 left over
+            if max(x.shape, default=1) != x.index.size and not x.op.problem:
+                raise Refused(f"it is {list(x.shape)}, but an output is an image or a vector")
+            x = Tensor(x.op, x.index.reshape(1, -1))
+        graph.outputs.append(x.op if x.is_lost else arranged(graph, x, axis if x.ndim == 4 else 1, exact=True))
+    except Refused as why:
+        graph.outputs.append(refused(graph, why, [x], None).op)

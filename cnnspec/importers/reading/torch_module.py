@@ -1,0 +1,210 @@
+"""The PyTorch front end."""
+
+import operator
+import warnings
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import ValidationError
+from torch import fx, nn
+
+from cnnspec.diagnostics import CallError, Mistake
+from cnnspec.diagnostics.wording import listed
+from cnnspec.importers.graph import Array, Constant, Graph, Op, Place, Refused
+from cnnspec.importers.reading import operations, torch_operators
+from cnnspec.importers.reading.tensors import Tensor, finish, refused, whole
+from cnnspec.importers.reading.torch_trace import Traced
+from cnnspec.ir import Shape
+from cnnspec.ir.names import prefixes
+from cnnspec.ir.shapes import channels_first, show
+from cnnspec.verify.callables import users_code
+
+_SIZES_ONLY = frozenset({"new_ones", "new_zeros", "new_full", "ones_like", "zeros_like", "full_like"})
+
+
+class TorchSource:
+    """A module as a graph, and as something to run for the check."""
+
+    def __init__(self, module: nn.Module, shape: Shape) -> None:
+        _refuse_unless_traceable(module)
+        self.graph = Graph(type(module).__name__, shape)
+        self.graph.classes = {_parts(path): type(part).__name__ for path, part in module.named_modules()}
+        if isinstance(config := getattr(module, "pretrained_cfg", None), Mapping):  # timm's models have one
+            self.graph.statistics = {
+                key: config[key] for key in ("mean", "std") if len(config.get(key, ())) == shape[-1]
+            }
+        self._module = Traced(module)
+        self._doing = f"running {self.graph.name} on a {show(shape)} input"
+        with users_code(self._doing), warnings.catch_warnings(action="ignore"):
+            self._traced = self._module.trace(torch.zeros(1, *channels_first(shape)))
+        self._names = {id(tensor): name for name, tensor in self._module.state.items()}
+        self._values: dict[fx.Node, Any] = {}
+        self._origins: dict[fx.Node, frozenset[str]] = {}
+        """For a constant, the entries of the state that it was made from."""
+        self._aliases: dict[fx.Node, list[fx.Node]] = {}
+        with torch.no_grad():
+            for node in self._traced.graph.nodes:
+                self._read(node)
+        self.graph.prune()
+        self._account_for_state()
+
+    def run(self, x: Array, replaced: Mapping[Hashable, Array]) -> list[Array]:
+        """The module itself, or, with other numbers in some of its operands, its trace."""
+        batch = torch.from_numpy(x).to(self._module.dtype, copy=True)
+        with users_code(self._doing), torch.no_grad():
+            if not replaced:
+                return [y.numpy(force=True) for y in self._module(batch)]
+            given: Any = {slot: torch.from_numpy(array).to(batch.dtype) for slot, array in replaced.items()}
+            return [y.numpy(force=True) for y in fx.Interpreter(self._traced).run(batch, initial_env=given)]
+
+    def _read(self, node: fx.Node) -> None:
+        graph, path = self.graph, node.meta.get("module", "")
+        name = getattr(node.target, "_opname", "").removesuffix("_")
+        where = f"{path} ({graph.classes[_parts(path)]})" if path else "forward"
+        graph.place = Place(f"{name} in {where}", _parts(path))
+        self._aliases[node] = [node]
+        if node.op == "placeholder":
+            self._values[node] = whole(graph.input)
+        elif node.op == "get_attr":
+            tensor = self._values[node] = operator.attrgetter(str(node.target))(self._traced)
+            self._origins[node] = frozenset(filter(None, [self._names.get(id(tensor))]))
+        elif node.op == "output":
+            results = fx.node.map_arg(node.args[0], self._values.__getitem__)
+            if not isinstance(results, list | tuple) or not results or not all(isinstance(y, Tensor) for y in results):
+                raise CallError(f"cannot import {graph.name}: an output is missing, or does not come from the input")
+            for result in results:
+                finish(graph, result)  # type: ignore[arg-type]
+        elif hasattr(node.target, "_schema") or node.target is operator.getitem:
+            self._values[node] = self._call(node, name)
+            self._follow_memory(node)
+        else:  # such as switching gradients off
+            self._values[node] = None
+
+    def _call(self, node: fx.Node, name: str) -> Any:
+        target: Any = node.target
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._values.__getitem__)
+        values: list[Any] = [self._values[source] for source in node.all_input_nodes]
+        tensors = [value for value in values if isinstance(value, Tensor)]
+        if name in _SIZES_ONLY and tensors and not tensors[0].is_lost:
+            args, tensors = (torch.zeros(tensors[0].shape, dtype=self._module.dtype), *args[1:]), []
+        if not tensors:
+            self._origins[node] = frozenset().union(*(self._origins.get(each, ()) for each in node.all_input_nodes))
+            return target(*args, **kwargs)
+        example = node.meta.get("val")
+        shape = tuple(example.shape) if isinstance(example, torch.Tensor) else None
+        if target is operator.getitem:  # of a refused operator
+            return refused(self.graph, "", tensors, None)
+        try:
+            if "call" in node.meta:
+                return self._marked_call(tensors[0], *node.meta["call"])
+            if any(x.is_lost for x in tensors):
+                return refused(self.graph, "", tensors, None)
+            if name in torch_operators.KEEPS and isinstance(args[0], Tensor):
+                if getattr(example, "dtype", None) not in (torch.float32, torch.float64):
+                    raise Refused("it changes the type of the numbers")
+                return args[0]
+            if name in torch_operators.MOVES and tensors == [args[0]]:
+                return torch_operators.move(self.graph, target, name, tensors[0], list(args[1:]), dict(kwargs))
+            return torch_operators.convert(self.graph, name, self._operands(node), shape)
+        except (Refused, Mistake, ValidationError) as why:
+            return refused(self.graph, why, tensors, shape)
+
+    def _marked_call(self, x: Tensor, name: str, *details: Any) -> Tensor:
+        if name == "escape":
+            where = self.graph.place.node.removeprefix("alias ")
+            raise CallError(
+                f"cannot import {self.graph.name}: the language cannot express 1 node\n"
+                f"  {details[0].strip('_')} {where}: it takes the values of a tensor out into Python"
+            )
+        if name == "lrn":
+            start, args, kwargs = details
+            options = dict(zip(("size", "alpha", "beta", "k"), args, strict=False)) | kwargs
+            self.graph.place = self.graph.place._replace(node=self.graph.place.node.replace("alias", name, 1))
+            x = self._values[start]
+            return x if x.is_lost else operations.on_image(self.graph, x, "lrn", **options)
+        return x if x.is_lost else operations.dropout(self.graph, x, details[0], "sample")
+
+    def _operands(self, node: fx.Node) -> dict[str, Any]:
+        def operand(source: fx.Node) -> Any:
+            if not isinstance(value := self._values[source], torch.Tensor):
+                return value
+            origins = self._origins[source]
+            name = next(iter(origins)) if len(origins) == 1 else ""
+            return Constant(value.numpy(force=True), name, not origins.isdisjoint(self._module.parameters), source)
+
+        arguments = node.target._schema.arguments  # type: ignore[union-attr]
+        given = {each.name: node.kwargs.get(each.name, each.default_value) for each in arguments}
+        given |= zip(given, node.args, strict=False)
+        return {key: fx.node.map_arg(value, operand) for key, value in given.items()}
+
+    def _follow_memory(self, node: fx.Node) -> None:
+        """A write in place also changes each tensor that shares the memory, which the trace does not show."""
+        schema, source = getattr(node.target, "_schema", None), node.args[0] if node.args else None
+        alias = schema.arguments[0].alias_info if schema and schema.arguments else None
+        returns_input = "dropout" in str(node.target) or node.target is operator.getitem
+        if not isinstance(source, fx.Node) or not (alias or returns_input):
+            return
+        if "contiguous" in str(node.target) and not source.meta["val"].is_contiguous():
+            return
+        if node.target is operator.getitem and len(self._aliases[source]) == 1:
+            return
+        shared = self._aliases[node] = self._aliases[source]
+        if alias and alias.is_write and isinstance(new := self._values[node], Tensor):
+            for other in shared:
+                if isinstance(old := self._values[other], Tensor):
+                    self._values[other] = self._after_write(other, old, source, new)
+        shared.append(node)
+
+    def _after_write(self, node: fx.Node, old: Tensor, written: fx.Node, new: Tensor) -> Tensor:
+        ours, theirs = node.meta["val"], written.meta["val"]
+        if (ours.shape, ours.stride(), ours.storage_offset()) == (
+            theirs.shape,
+            theirs.stride(),
+            theirs.storage_offset(),
+        ):
+            if ours.numel() == max(each.meta["val"].numel() for each in self._aliases[node] if self._is_tensor(each)):
+                return new
+        return refused(
+            self.graph, "it writes in place to a view, and another view is read after", [old, new], old.shape
+        )
+
+    def _is_tensor(self, node: fx.Node) -> bool:
+        return isinstance(self._values[node], Tensor)
+
+    def _account_for_state(self) -> None:
+        """Refuses shared weights, and says which of the module's weights the spec lacks."""
+        graph, state = self.graph, self._module.state
+        owners: dict[str, Op] = {}
+        for op in graph.ops:
+            for key, weight in op.weights.items():
+                for name in self._origins.get(weight.slot, ()):  # type: ignore[call-overload]
+                    if owners.setdefault(name, op) is not op and name in self._module.parameters:
+                        op.problem = f"it uses {name} a second time, but layers cannot share weights"
+                        break
+                if weight.name and not np.array_equal(weight.array.squeeze(), state[weight.name].numpy().squeeze()):
+                    # Under its old name, the module's own checkpoint would load and give wrong results.
+                    op.weights[key] = weight._replace(name=f"{weight.name.removesuffix(f'.{key}')}_folded.{key}")
+                    graph.notes.append(f"{weight.name} is stored as the model uses it, under a name with `_folded`.")
+        used = {prefix for name in owners for prefix in prefixes(name)}
+        unused = [name for name in state if name in self._module.parameters and name not in owners]
+        if parts := dict.fromkeys(next((p for p in prefixes(name) if p not in used), name) for name in unused):
+            graph.notes.append(f"Left out, since no output uses them in eval mode: {listed(parts)}.")
+
+
+def _refuse_unless_traceable(module: nn.Module) -> None:
+    if not isinstance(module, nn.Module):
+        raise CallError(f"expected a torch.nn.Module, not a {type(module).__name__}")
+    if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+        raise CallError("TorchScript cannot be traced: import the Python module, or its ONNX export")
+    if empty := [name for name, tensor in module.state_dict().items() if _has_no_values(tensor)]:
+        raise CallError(f"{listed(empty, most=3)} have no values yet: load the weights, or run a lazy module once")
+
+
+def _has_no_values(tensor: Any) -> bool:
+    return isinstance(tensor, nn.parameter.UninitializedTensorMixin) or getattr(tensor, "is_meta", False)
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    return tuple(path.split(".")) if path else ()

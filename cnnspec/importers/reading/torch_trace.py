@@ -1,0 +1,128 @@
+"""Traces a module with torch.fx, on a real input, down to ATen's operators.
+
+On real tensors, sizes are plain numbers, so shape arithmetic and branches on sizes need no support. Layers and their
+functional forms arrive as the same few operators.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx, nn
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
+from torch.overrides import TorchFunctionMode
+
+_DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d)
+_DROP_RATES = {"StochasticDepth": "p", "DropPath": "drop_prob", "DropSample": "p"}
+"""Modules that do nothing outside training, and so leave no operator behind, with the attribute that has their rate."""
+
+
+@contextmanager
+def in_eval_mode(module: nn.Module) -> Iterator[None]:
+    """Afterwards each part is in the mode that it had. Hooks and state are not touched."""
+    modes = [(part, part.training) for part in module.modules()]
+    try:
+        module.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        for part, mode in modes:
+            part.training = mode
+
+
+class Traced:
+    """A module on its own CPU copy of its state, so that nothing that its `forward` does can change the caller's."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = module
+        named = {**dict(module.named_buffers()), **dict(module.named_parameters())}
+        self.dtype = torch.float64 if any(t.dtype == torch.float64 for t in module.parameters()) else torch.float32
+        self.parameters = {name for name, _ in module.named_parameters()}
+        self.state = {
+            name: tensor.detach().to("cpu", self.dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
+            for name, tensor in named.items()
+        }
+
+    def __call__(self, x: Tensor) -> list[Tensor]:
+        with in_eval_mode(self.module):
+            return list(_outputs(torch.func.functional_call(self.module, self.state, (x.to(self.dtype, copy=True),))))
+
+    def trace(self, x: Tensor) -> fx.GraphModule:
+        """Each node's `meta["module"]` is the path of the module that ran it."""
+        stack: list[str] = [""]
+
+        def stamp() -> None:
+            for node in reversed(_graph().nodes):
+                if "module" in node.meta:
+                    break
+                node.meta["module"] = stack[-1]
+
+        def enter(path: str, *_: object) -> None:
+            stamp()  # A module that several others hold counts as part of the one that calls it.
+            stack.append(path if not stack[-1] or path.startswith(f"{stack[-1]}.") else stack[-1])
+
+        def leave(part: nn.Module, _: object, y: Any) -> Any:
+            rate = getattr(part, _DROP_RATES.get(type(part).__name__, ""), 0)
+            y = _marked(y, "drop_path", rate) if rate and getattr(part, "mode", "row") == "row" else y
+            stamp()
+            stack.pop()
+            return y
+
+        def run(x: Tensor) -> list[Tensor]:
+            with _Watcher(), in_eval_mode(self.module):
+                return list(_outputs(torch.func.functional_call(self.module, self.state, (x,))))
+
+        with ExitStack() as hooks:
+            for path, part in self.module.named_modules():
+                hooks.enter_context(part.register_forward_pre_hook(partial(enter, path)))
+                hooks.enter_context(part.register_forward_hook(leave))
+            traced: fx.GraphModule = make_fx(run, pre_dispatch=True)(x.to(self.dtype, copy=True))
+        return traced
+
+
+def _graph() -> fx.Graph:
+    mode = get_proxy_mode()
+    assert mode
+    return mode.tracer.graph
+
+
+def _marked(y: Tensor, *call: object) -> Tensor:
+    """`y`, as the result of a call that has no operator of its own."""
+    y = torch.ops.aten.alias(y)
+    _last_node().meta["call"] = call
+    return y
+
+
+def _last_node() -> fx.Node:
+    node: fx.Node = next(iter(reversed(_graph().nodes)))
+    return node
+
+
+class _Watcher(TorchFunctionMode):
+    """Keeps what the trace would lose."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _DROPOUTS:  # Outside training these return their input, whose other readers would follow them.
+            return func(torch.ops.aten.alias(args[0]), *args[1:], **kwargs)
+        if func is F.local_response_norm:
+            x, start = torch.ops.aten.alias(args[0]), _last_node()
+            return _marked(func(x, *args[1:], **kwargs), "lrn", start, args[1:], kwargs)
+        if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.item, Tensor.__bool__):
+            _marked(args[0], "escape", func.__name__)
+            with torch._C.DisableTorchFunction():
+                return func(*args, **kwargs)
+        return func(*args, **kwargs)
+
+
+def _outputs(result: Any) -> Iterator[Tensor]:
+    if isinstance(result, Tensor):
+        yield result
+    elif isinstance(result, Mapping | tuple | list):
+        for item in result.values() if isinstance(result, Mapping) else result:
+            yield from _outputs(item)
+    elif result is not None:
+        raise TypeError(f"it returns a {type(result).__name__}, not tensors")

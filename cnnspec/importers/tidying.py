@@ -1,0 +1,89 @@
+"""Joins what the source wrote in pieces, and drops options that change nothing. Every rewrite is exact."""
+
+import numpy as np
+
+from cnnspec.importers.graph import Constant, Graph, Op
+from cnnspec.ir import layers
+from cnnspec.ir.layers import AnyLayer
+from cnnspec.ir.layers.options import NO_PADDING
+
+
+def tidy(graph: Graph) -> None:
+    reads = graph.reads()
+    joined: dict[tuple[Op, ...], Op] = {}
+    for op in graph.ops:
+        if op.kind == "concat" and not _join_colours(op):
+            parts = tuple(op.inputs)
+            if earlier := joined.get(parts[:-1]):  # DenseNet joins all the earlier maps again for each layer.
+                op.inputs = [earlier, parts[-1]]
+            joined[parts] = op
+        elif op.kind == "mul":
+            op.inputs = _without_expansion(op)
+        if reads[op.inputs[0]] == 1:
+            _absorb(op, op.inputs[0])
+    graph.prune()
+    for op in graph.ops:
+        assert op.layer
+        op.layer = _plainest(op.layer, op)
+        for key, shape in op.layer.resolve(*(source.shape for source in op.inputs)).weights.items():
+            if key not in op.weights:
+                op.weights[key] = Constant(np.full(shape, key == "weight", np.float32))
+
+
+def _absorb(op: Op, before: Op) -> None:
+    """Makes `op` do the work of the op before it, which nothing else reads."""
+    first, second = before.layer, op.layer
+    only = next(iter(op.weights)) if isinstance(second, layers.Scale) else None
+    if isinstance(first, layers.Normalize) and isinstance(second, layers.Normalize):
+        mean, std = np.add(first.mean, np.multiply(second.mean, first.std)), np.multiply(first.std, second.std)
+        op.layer = layers.Normalize(mean=tuple(mean.tolist()), std=tuple(std.tolist()))
+    elif isinstance(first, layers.Pad) and first.mode == "zeros" and isinstance(second, layers.Conv):
+        if second.padding != NO_PADDING:
+            return
+        op.layer, op.inputs = second.model_copy(update={"padding": first.padding}), before.inputs
+        return
+    elif isinstance(first, layers.Add | layers.Mul) and first == second and before.place == op.place:
+        op.inputs = [*before.inputs, *op.inputs[1:]]
+        return
+    elif only == "bias" and "bias" not in before.weights and first and hasattr(first, "bias"):
+        op.layer = first.model_copy(update={"bias": True})
+    elif isinstance(first, layers.GroupNorm | layers.LayerNorm) and only and not {only, "bias"} & {*before.weights}:
+        op.layer = first.model_copy(update={"affine": True})
+    else:
+        return
+    op.inputs, op.place, op.weights = before.inputs, before.place, before.weights | op.weights
+
+
+def _without_expansion(op: Op) -> list[Op]:
+    """`mul` spreads a 1x1xC by itself, so `expand_as` needs no layer."""
+    inputs = [x.inputs[0] if x.kind == "upsample" and x.inputs[0].shape[:2] == (1, 1) else x for x in op.inputs]
+    return inputs if any(x.shape == op.shape for x in inputs) else op.inputs
+
+
+def _join_colours(op: Op) -> bool:
+    """Channels that are taken apart, normalised one by one and joined again, as torchvision's `transform_input` does."""
+    norms = [x.layer for x in op.inputs if isinstance(x.layer, layers.Normalize) and x.shape[-1] == 1]
+    if len(norms) < len(op.inputs):
+        return False
+    parts = [x.inputs[0] for x in op.inputs]
+    for stop, part in enumerate(parts, start=1):
+        if part.layer != layers.Slice(start=stop - 1, stop=stop) or part.inputs != parts[0].inputs:
+            return False
+    if parts[0].inputs[0].shape != op.shape:
+        return False
+    op.layer = layers.Normalize(mean=tuple(norm.mean[0] for norm in norms), std=tuple(norm.std[0] for norm in norms))
+    op.inputs = parts[0].inputs
+    return True
+
+
+def _plainest(layer: AnyLayer, op: Op) -> AnyLayer:
+    if isinstance(layer, layers.Normalize):  # Past float32's digits, 1 / (1 / 255) is noise.
+        mean, std = (tuple(float(f"{value:.7g}") for value in values) for values in (layer.mean, layer.std))
+        return layers.Normalize(mean=mean, std=std)
+    if not isinstance(layer, layers.Conv | layers.MaxPool | layers.AvgPool):
+        return layer
+    if layer.padding != "same" and any(before != after for before, after in layer.padding):
+        shape, same = op.inputs[0].shape, layer.model_copy(update={"padding": "same"})
+        if not getattr(layer, "ceil", False) and same.resolve(shape).windows == layer.resolve(shape).windows:
+            return same
+    return layer

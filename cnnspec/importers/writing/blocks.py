@@ -1,0 +1,224 @@
+"""Scopes of one structure become a block, and the options in which they differ become its parameters."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cnnspec.checker.arithmetic import FUNCTIONS
+from cnnspec.checker.lookup import OPTION_WORDS
+from cnnspec.importers.writing.paths import word
+from cnnspec.importers.writing.steps import Step, fresh, in_scope
+from cnnspec.ir.layers import LAYERS, Activation, Filter
+from cnnspec.ir.spelling import is_default, spell, spell_option
+from cnnspec.syntax.tree import KEYWORDS
+
+ACT = "act"
+"""The option that stands for which activation a step is."""
+_CONTAINERS = ("", "Sequential", "ModuleList", "ModuleDict", "Module", "Group")
+_SIZES = ("filters", "units", "groups", "start", "stop")
+_BY_POSITION = ("filters", "units", "kernel", "size", "start", "stop")
+_USUAL = {"stride": "1", "padding": "0", "dilation": "1", "groups": "1", "bias": "true"}
+
+
+class Option(NamedTuple):
+    """An argument of one step. `role` is the option of a layer that it ends up as."""
+
+    name: str
+    role: str
+    value: str
+    is_default: bool
+    by_position: bool
+
+
+@dataclass(eq=False)
+class Parameter:
+    role: str
+    values: list[str]
+    """One for each use of the block."""
+    label: str = ""
+    name: str = ""
+
+    @property
+    def default(self) -> str | None:
+        return _USUAL[self.role] if _USUAL.get(self.role) in self.values else None
+
+
+@dataclass(eq=False)
+class Block:
+    uses: list[Step]
+    name: str = ""
+    parameters: list[Parameter] = field(default_factory=list)
+    channels: Parameter | None = None
+    """The channels of the block's input, where a later step needs them."""
+
+
+class Blocks:
+    """`definitions` has each block after those that it uses. `written` has what stands for an option inside one."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self.written: dict[tuple[Step, str], tuple[str, Parameter | None] | None] = {}
+        self.of: dict[Step, tuple[Block, int]] = {}
+        self._alike: dict[Hashable, list[Step]] = {}
+        self._shapes: dict[Step, int] = {}
+        for step in steps:
+            self._structure(step)
+        self.definitions = self._choose(steps)
+        taken = {*LAYERS, *FUNCTIONS, *OPTION_WORDS, *KEYWORDS, ACT, "width", "channels", "classes", "x"}
+        for block in sorted(self.definitions, key=lambda block: (len(_labels(block)), -len(block.uses))):
+            block.name = self._name(block, taken)
+        for block in self.definitions:
+            self._parameterise(block)
+
+    def options(self, step: Step) -> list[Option]:
+        if step in self.of:
+            block, use = self.of[step]
+            return [
+                Option(p.name, p.role, p.values[use], p.values[use] == p.default, p.role in _BY_POSITION)
+                for p in block.parameters
+            ]
+        if step.form != "layer" or not (layer := step.op.layer) or isinstance(layer, Filter):
+            return []
+        if isinstance(layer, Activation) and not layer.options():
+            return [Option(ACT, ACT, layer.kind, False, False)]
+        return [
+            Option(name, name, spell_option(layer, name), is_default(layer, name), name in layer.positional)
+            for name in layer.options()
+        ]
+
+    def _structure(self, step: Step) -> Hashable:
+        """All that is written of a step but its label and its options."""
+        inner = tuple(tuple((each.label, self._structure(each)) for each in body) for body in step.bodies)
+        if step.form == "scope":
+            self._alike.setdefault(key := (step.title, inner), []).append(step)
+            self._shapes[step] = id(self._alike[key])
+            return self._shapes[step]
+        layer = step.op.layer if step.form in ("layer", "branches") else None
+        is_act = isinstance(layer, Activation) and not layer.options()
+        kind = layer and (spell(layer) if isinstance(layer, Filter) else ACT if is_act else layer.kind)
+        return step.form, kind, tuple(step.names), inner
+
+    def _choose(self, steps: list[Step]) -> list[Block]:
+        """Outer scopes first, since what stands once in a block is written once however often that is used."""
+        written = Counter(self._shapes[step] for step in in_scope(steps) if step.form == "scope")
+        titles = Counter(uses[0].title for uses in self._alike.values())
+        blocks = []
+        for uses in reversed(self._alike.values()):
+            first, times = uses[0], written[id(uses)]
+            inside = list(in_scope(first.bodies[0]))
+            merges = any(len(step.op.inputs) > 1 for step in inside if step.form != "scope")
+            if first.title not in _CONTAINERS or merges:
+                is_block = times > 1 or merges or titles[first.title] > 1
+            elif any(step.label and not step.label.isdigit() for step in inside):
+                is_block = times > 1
+            else:  # a plain sequence
+                is_block = times * len(inside) >= 6 and times > 1 and all(step.form == "layer" for step in inside)
+            is_stage = sum(step.form == "scope" and step.label.isdigit() for step in inside) > 1 and not merges
+            if is_block and not is_stage and len(inside) > 1:
+                blocks.append(block := Block(uses))
+                self.of |= {step: (block, index) for index, step in enumerate(uses)}
+                times = 1
+            for step in inside:
+                written[self._shapes.get(step, 0)] += times
+        return blocks[::-1]
+
+    def _name(self, block: Block, taken: set[str]) -> str:
+        first = block.uses[0]
+        inside = list(in_scope(first.bodies[0]))
+        name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z\d])(?=[A-Z][a-z])", "_", first.title).lower()
+        if first.title in _CONTAINERS:
+            merges = {step.op.kind for step in inside if step.form != "scope"}
+            kinds = dict.fromkeys(step.op.kind.replace("batchnorm", "bn") for step in inside)
+            named = (
+                new for kind, new in (("add", "residual"), ("concat", "branches"), ("mul", "gate")) if kind in merges
+            )
+            is_plain = all(step.form == "layer" for step in inside) and len(kinds) <= 3
+            name = next(named, "_".join(kinds) if is_plain else "unit")
+        name = word(name).strip("_")
+        if name in taken or not name.isidentifier():
+            plain = next((other for other in self.definitions if other.name == name), None)
+            extra = [label for label in _labels(block) if plain and label not in _labels(plain)]
+            name = (
+                f"{name}_{extra[0]}" if extra else name if plain else f"{name}_unit" if name.isidentifier() else "unit"
+            )
+        if name in taken:
+            taken.add(f"{name}{'_' * name[-1].isdigit()}1")
+            return fresh(name, taken)
+        taken.add(name)
+        return name
+
+    def _side_by_side(self, steps: list[Step], label: str = "") -> Iterator[tuple[list[Step], str]]:
+        """Each call in a block, as it stands in every use, with the labels that lead to it."""
+        for bodies in zip(*(step.bodies for step in steps), strict=True):
+            for inner in map(list, zip(*bodies, strict=True)):
+                path = "_".join(filter(None, [label, inner[0].label.replace(".", "_")]))
+                if inner[0].bodies and inner[0] not in self.of:
+                    yield from self._side_by_side(inner, path)
+                else:
+                    yield inner, path
+
+    def _parameterise(self, block: Block) -> None:
+        for steps, label in self._side_by_side(block.uses):
+            columns = {options[0].name: options for options in zip(*map(self.options, steps), strict=True)}
+            values = {name: [option.value for option in options] for name, options in columns.items()}
+            for name, options in columns.items():
+                if all(option.is_default for option in options):
+                    self.written[steps[0], name] = None
+                else:
+                    self.written[steps[0], name] = self._expression(block, steps, label, options[0], values)
+        _name_parameters(block)
+
+    def _expression(
+        self, block: Block, steps: list[Step], label: str, option: Option, columns: dict[str, list[str]]
+    ) -> tuple[str, Parameter | None]:
+        """A format, and the parameter whose name goes in it."""
+        values, role = columns[option.name], option.role
+        if role in _SIZES and values == columns.get("groups") == _channels(steps) and set(values) != {"1"}:
+            return "in.channels", None
+        if len(set(values)) == 1:
+            return values[0], None
+        if role == "padding" and (kernel := self.written.get((steps[0], "kernel"))) and kernel[1]:
+            if values == [str(int(size) // 2) if size.isdigit() else "" for size in columns["kernel"]]:
+                return "{} // 2", kernel[1]
+        related = [p for p in block.parameters if p.role == role or {p.role, role} <= {*_SIZES} - {"groups"}]
+        for parameter in sorted(related, key=lambda parameter: parameter.values != values):
+            if form := "{}" if parameter.values == values else role in _SIZES and _ratio(values, parameter.values):
+                return form, parameter
+        if role in _SIZES and values == _channels(block.uses):
+            block.channels = block.channels or Parameter("channels", values, name="channels")
+            return "{}", block.channels
+        block.parameters.append(Parameter(role, values, label))
+        return "{}", block.parameters[-1]
+
+
+def _labels(block: Block) -> list[str]:
+    return [step.label for step in in_scope(block.uses[0].bodies[0]) if step.label.isidentifier()]
+
+
+def _channels(steps: list[Step]) -> list[str]:
+    return [str(step.inputs[0].shape[-1]) for step in steps]
+
+
+def _ratio(values: list[str], base: list[str]) -> str | None:
+    pairs = [(int(value), int(other)) for value, other in zip(values, base, strict=True)]
+    value, other = max(pairs)
+    if other and all(a == b * (value // other) for a, b in pairs):
+        return f"{value // other} * {{}}"
+    return f"{{}} // {other // value}" if all(b == a * (other // value) for a, b in pairs) else None
+
+
+def _name_parameters(block: Block) -> None:
+    """By the option alone where that is clear, and otherwise with the label of the first step that uses it."""
+    counts, taken = Counter(parameter.role for parameter in block.parameters), {"channels", block.name}
+    sizes = [parameter for parameter in block.parameters if parameter.role == "filters"]
+    out = [str(use.op.shape[-1]) for use in block.uses]
+    for parameter in block.parameters:
+        name = parameter.role
+        if parameter in sizes and parameter.values != out:
+            name = "width" if sum(other.values != out for other in sizes) == 1 else ""
+        if (not name or (counts[name] > 1 and parameter not in sizes)) and parameter.label.isidentifier():
+            name = f"{parameter.label[:100]}_{parameter.role}"
+        parameter.name = fresh(name or "width", taken) if not name or name in taken else name
+        taken.add(parameter.name)
+    block.parameters.sort(key=lambda p: (p.role not in _BY_POSITION, p.default is not None))

@@ -1,0 +1,103 @@
+"""Where each op stands: the scopes around it, and the label that it would like."""
+
+import os
+import re
+import unicodedata
+from collections import Counter
+from typing import NamedTuple
+
+from cnnspec.importers.graph import Graph, Op
+from cnnspec.ir.names import path_problem
+from cnnspec.syntax.tree import KEYWORDS
+
+_LONGEST_WORD = 60
+_ROLES = ("weight", "running_mean", "bias")
+
+
+class Path(NamedTuple):
+    scope: tuple[str, ...]
+    label: str
+
+
+def word(text: str) -> str:
+    """`text` if a label can hold it, and otherwise something close."""
+    text = re.sub(r"[^\w]", "_", unicodedata.normalize("NFKC", text))[:_LONGEST_WORD]
+    for candidate in (text, text.strip("_"), f"{text}_", f"layer_{text.strip('_')}"):
+        if candidate and not path_problem(candidate) and candidate.lower() not in KEYWORDS - {"block", "model"}:
+            return candidate
+    return "layer"
+
+
+def paths_of(graph: Graph) -> dict[Op, Path]:
+    wanted = {op: tuple(map(word, _wanted(op, graph))) for op in graph.ops}
+    if not graph.has_modules:
+        wanted = _by_structure(graph, wanted)
+    holders = {path[:end] for op, path in wanted.items() if op.weights for end in range(len(path))} | {()}
+    uses, taken, paths = Counter(wanted.values()), set(), {}
+    for op, path in wanted.items():
+        depth = max(end for end in range(len(path) + 1) if path[:end] in holders)
+        if op.weights:
+            is_labelled = depth < len(path) and path not in taken
+            taken.add(path)
+        else:  # `relu: relu` says nothing, but `pool3: maxpool` does.
+            is_pool = op.layer is not None and op.layer.family == "pooling" and uses[path] == 1
+            is_labelled = is_pool and depth + 1 == len(path) and path[-1] not in op.kind and not path[-1].isdigit()
+        paths[op] = Path(path[:depth], path[-1] if is_labelled else "")
+    return paths
+
+
+def _wanted(op: Op, graph: Graph) -> tuple[str, ...]:
+    """A weight's own name comes first, so that the source's checkpoint loads."""
+    module = op.place.module
+    for role in _ROLES if graph.has_modules else ():
+        if name := op.weights[role].name if role in op.weights else "":
+            parts = tuple(name.split("."))
+            if parts[-1] == role and len(parts) > 1:
+                return parts[:-1]
+            if op.kind == "scale" and parts[:-1] == module and (module or op.weights[role].learned):
+                return parts
+    return module
+
+
+def _by_structure(graph: Graph, names: dict[Op, tuple[str, ...]]) -> dict[Op, tuple[str, ...]]:
+    """For a source without modules: each stretch from a fork to its merge becomes one, named by its layers' prefix."""
+    wanted = {op: name if op.weights else () for op, name in names.items()}
+    stems: set[str] = set()
+    for count, ops in enumerate(_stretches(graph)):
+        weighted = [op for op in ops if op.weights]
+        words = [names[op][0].split("_") for op in weighted if names[op]]
+        prefix = os.path.commonprefix(words) if len(words) > 1 else []
+        stem = "_".join(prefix)
+        if not stem or stem in stems or (stem,) in wanted.values():
+            prefix, stem = [], f"{UNNAMED}{count}"
+        stems.add(stem)
+        graph.classes[stem,] = {"concat": "inception", "add": "residual"}.get(_last_merge(ops), "gated")
+        for op in ops:
+            rest = "_".join(names[op][0].split("_")[len(prefix) :]) if prefix and op.weights and names[op] else ""
+            wanted[op] = (stem, word(rest)) if rest else (stem, UNNAMED) if op.weights else (stem,)
+    return wanted
+
+
+UNNAMED = "?"
+"""Starts a part of a path that the spec does not show."""
+
+
+def _last_merge(ops: list[Op]) -> str:
+    return next(op.kind for op in reversed(ops) if len(op.inputs) > 1)
+
+
+def _stretches(graph: Graph) -> list[list[Op]]:
+    """The runs of ops with a merge between two points that everything passes through, each with its activation."""
+    unread, stretches, alive = graph.reads(), [[]], {graph.input}
+    for op in graph.ops:
+        for source in op.inputs:
+            unread[source] -= 1
+            alive -= set() if unread[source] else {source}
+        is_tail = not stretches[-1] and len(stretches) > 1 and len(stretches[-2][-1].inputs) > 1
+        if is_tail and not alive and op.layer and op.layer.family == "activation":
+            stretches[-2].append(op)
+        else:
+            stretches[-1].append(op)
+            stretches += [] if alive else [[]]
+        alive.add(op)
+    return [ops for ops in stretches if len(ops) < len(graph.ops) // 2 and any(len(op.inputs) > 1 for op in ops)]

@@ -1,0 +1,160 @@
+"""The graph as nested steps: modules become scopes, and forks that meet again become branches."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Literal
+
+from cnnspec.importers.graph import Graph, Op
+from cnnspec.importers.writing.paths import UNNAMED, Path, paths_of
+
+_DEEPEST_BRANCHES = 3
+_DEEPEST_SCOPES = 30
+_ENLARGING = ("upsample", "deconv", "pixel_shuffle")
+
+
+@dataclass(eq=False)
+class Step:
+    form: Literal["layer", "branches", "scope", "from", "output", "let"]
+    op: Op
+    """The op that gives its result."""
+    inputs: list[Op]
+    label: str = ""
+    bodies: list[list["Step"]] = field(default_factory=list)
+    """A scope's one body, or the branches."""
+    title: str = ""
+    """The class of a scope's module."""
+    names: list[str] = field(default_factory=list)
+    """The earlier outputs that it names."""
+    is_named: bool = False
+    """Whether a later step names it."""
+
+
+def in_scope(steps: Iterable[Step]) -> Iterator[Step]:
+    """In running order, through branches but not into other scopes."""
+    for step in steps:
+        for branch in step.bodies if step.form == "branches" else ():
+            yield from in_scope(branch)
+        yield step
+
+
+def fresh(stem: str, taken: set[str]) -> str:
+    name = next(name for n in count(1) if (name := f"{stem}{'_' * stem[-1].isdigit()}{n}") not in taken)
+    taken.add(name)
+    return name
+
+
+class Nesting:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._paths, self._reads = graph, paths_of(graph), graph.reads()
+        self.steps = _flow(self._items(graph.ops, 0), graph.input, graph.outputs)
+
+    def _items(self, ops: list[Op], depth: int) -> list[Step]:
+        """The steps for ops that share their first `depth` scopes, each placed where its last op runs."""
+        members: dict[str, list[Op]] = {}
+        for op in ops:
+            if len(scope := self._paths[op].scope) > depth:
+                members.setdefault(scope[depth], []).append(op)
+        items = [step for name, inner in members.items() for step in self._module(name, inner, depth)]
+        for op in ops:
+            if len((path := self._paths[op]).scope) <= depth:
+                items.append(Step("layer", op, op.inputs, path.label.removeprefix(UNNAMED)))
+        order = {op: position for position, op in enumerate(ops)}
+        return sorted(items, key=lambda step: order[step.op])
+
+    def _module(self, name: str, ops: list[Op], depth: int) -> list[Step]:
+        """One scope if it has one way in and one way out, and otherwise its steps, with dotted labels."""
+        scope, label = self._paths[ops[0]].scope[: depth + 1], "" if name.startswith(UNNAMED) else name
+        if len(set(ops[0].inputs)) > 1 and len(ops) > 1:  # a merge of what came before belongs before it
+            self._paths[ops[0]], ops = Path(scope[:-1], ""), ops[1:]
+        inside, reads = set(ops), Counter(source for op in ops for source in op.inputs)
+        entries = [source for source in reads if source not in inside]
+        items = self._items(ops, depth + 1)
+        is_closed = len(entries) == 1 and all(reads[op] == self._reads[op] for op in ops[:-1])
+        is_wrapper = len(items) == 1 and items[0].label and not items[0].label.isdigit() and not name.isdigit()
+        if is_closed and not is_wrapper and depth < _DEEPEST_SCOPES:
+            title = self._graph.classes.get(scope, "")
+            return [Step("scope", ops[-1], entries, label, [_flow(items, entries[0], ops[-1:])], title)]
+        for step in items:
+            step.label = f"{label}.{step.label}" if label and step.label else ""
+        return items
+
+
+def _flow(items: list[Step], entry: Op, outputs: list[Op]) -> list[Step]:
+    """Steps that each take the one before, with `from` and names wherever that is not so."""
+    items = _with_branches(items, entry, outputs)
+    by_op = {step.op: step for step in in_scope(items)}
+    taken = {step.label.partition(".")[0] for step in by_op.values()}
+    start: list[Step] = []
+
+    def name(op: Op, stem: str = "skip") -> str:
+        if op is entry:
+            if not start:
+                start.append(Step("let", op, [], names=[fresh("x", taken) if "x" in taken else "x"]))
+            return start[0].names[0]
+        step = by_op[op]
+        step.label, step.is_named = step.label or fresh(stem, taken), True
+        return step.label
+
+    def connect(steps: list[Step], current: Op) -> list[Step]:
+        connected = []
+        for step in steps:
+            if len(step.inputs) > 1:
+                step.names = ["in" if source is current else name(source) for source in step.inputs]
+            elif step.inputs[0] is not current:
+                connected.append(Step("from", step.inputs[0], [], names=[name(step.inputs[0])]))
+            if step.form == "branches":
+                step.bodies = [connect(branch, step.inputs[0]) for branch in step.bodies]
+            connected.append(step)
+            current = step.op
+        return connected
+
+    steps = connect(items, entry)
+    if outputs != [steps[-1].op if steps else entry]:
+        steps.append(Step("output", outputs[-1], [], names=[name(op, "out") for op in outputs]))
+    return start + steps
+
+
+def _with_branches(items: list[Step], entry: Op, outputs: list[Op]) -> list[Step]:
+    """Inner merges come first, so each finds its branches already reduced to as few steps as can be."""
+    reads = Counter([*outputs, *(source for step in items for source in step.inputs)])
+    standing: dict[Op, Step] = {}
+    forks: dict[Op, Op] = {}  # for each op, the last one that every way to it passes through
+    order = {entry: -1} | {step.op: position for position, step in enumerate(items)}
+    heights: Counter[Op] = Counter()
+    for step in items:
+        ends = set(step.inputs)
+        while len(ends) > 1:
+            latest = max(ends, key=order.__getitem__)
+            ends = ends - {latest} | {forks[latest]}
+        fork = forks[step.op] = ends.pop()
+        if len(step.inputs) > 1 and (branches := _branches(step, fork, standing, reads)):
+            members = [member for branch in branches for member in branch]
+            height = 1 + max((heights[member.op] for member in members), default=0)
+            is_long_skip = len(members) > 4 and any(map(_enlarges, members))
+            if members and height <= _DEEPEST_BRANCHES and not is_long_skip:
+                reads[fork] -= sum(member.inputs.count(fork) for member in (*members, step)) - 1
+                for member in members:
+                    del standing[member.op]
+                step.form, step.bodies, step.inputs, heights[step.op] = "branches", branches, [fork], height
+        standing[step.op] = step
+    return list(standing.values())
+
+
+def _branches(merge: Step, fork: Op, standing: dict[Op, Step], reads: Counter[Op]) -> list[list[Step]] | None:
+    """The steps from the fork to each input of the merge, if each is a chain that nothing else reads."""
+    branches = []
+    for end in merge.inputs:
+        chain = []
+        while end is not fork:
+            if reads[end] != 1 or len(standing[end].inputs) != 1:
+                return None
+            chain.append(standing[end])
+            end = standing[end].inputs[0]
+        branches.append(chain[::-1])
+    return branches
+
+
+def _enlarges(step: Step) -> bool:
+    return step.op.kind in _ENLARGING or any(_enlarges(inner) for body in step.bodies for inner in body)

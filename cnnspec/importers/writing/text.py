@@ -1,0 +1,181 @@
+"""The lines of the spec."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cnnspec.checker.model_input import looks_channels_first
+from cnnspec.diagnostics.text import printable
+from cnnspec.importers.graph import Graph, Op
+from cnnspec.importers.writing.blocks import ACT, Block, Blocks
+from cnnspec.importers.writing.paths import word
+from cnnspec.importers.writing.steps import Nesting, Step, fresh, in_scope
+from cnnspec.ir import Input
+from cnnspec.ir.layers import Filter
+from cnnspec.ir.names import model_name_problem
+from cnnspec.ir.shapes import plane, show
+from cnnspec.ir.spelling import spell
+from cnnspec.syntax.formatter import format_text
+from cnnspec.syntax.tree import KEYWORDS
+
+_WIDTH = 100
+_LONGEST_PERIOD = 8
+_MOST_SHAPES = 8
+
+
+class Line(NamedTuple):
+    """Steps that are written together. A scope or branches among them may take several lines of text."""
+
+    text: str
+    steps: list[Step]
+    has_label: bool
+
+
+class Writer:
+    def __init__(self, graph: Graph, declared: Input) -> None:
+        self._graph, self._input = graph, declared
+        self._steps = Nesting(graph).steps
+        self._blocks = Blocks(self._steps)
+        self._classes = self._classifier()
+        self.ops = list(_running_order(self._steps))
+        """In the order of the checked spec's layers."""
+
+    def text(self) -> str:
+        notes = [line for note in self._graph.notes for line in textwrap.wrap(printable(note), 116)]
+        header = "".join(f"# {line}\n" for line in notes)
+        return format_text(header + "\n" + "\n\n".join([*map(self._block, self._blocks.definitions), self._model()]))
+
+    def _classifier(self) -> Step | None:
+        """The last fc, if the one output has its size and it is in no block."""
+        steps = self._steps if len(self._graph.outputs) == 1 else []
+        while steps:
+            last = next((step for step in reversed(steps) if not _trails(step)), steps[0])
+            if last.form == "layer" and last.op.kind == "fc":
+                return last
+            steps = last.bodies[0] if last.form == "scope" and last not in self._blocks.of else []
+        return None
+
+    def _model(self) -> str:
+        name = word(self._graph.name)
+        if model_name_problem(name) or name.lower() in KEYWORDS:
+            name = f"net_{name}"
+        name += f"(classes={self._classes.op.shape[0]})" if self._classes else ""
+        declared = spell(self._input)
+        if looks_channels_first(shape := self._input.shape):
+            declared = declared.replace(show(shape), "height={}, width={}, channels={}".format(*shape), 1)
+        lines = self._lines(self._steps, {step: step.label for step in in_scope(self._steps)})
+        planes = [plane(self._input.shape), *(plane(line.steps[-1].op.shape) for line in lines)]
+        resized = [
+            index
+            for index, line in enumerate(lines)
+            if planes[index] != planes[index + 1] != (1, 1) and line.steps[-1].form in ("layer", "scope", "branches")
+        ]
+        shown = resized[:: -(-len(resized) // _MOST_SHAPES) or 1]
+        texts = (line.text + f" -> {show(line.steps[-1].op.shape)}" * (i in shown) for i, line in enumerate(lines))
+        return "\n".join([f"model {name} {{", declared, "", *texts, "}"])
+
+    def _block(self, block: Block) -> str:
+        parameters = ", ".join(p.name + (f"={p.default}" if p.default else "") for p in block.parameters)
+        steps = block.uses[0].bodies[0]
+        lines = [line.text for line in self._lines(steps, {step: step.label for step in in_scope(steps)})]
+        start = ["let channels = in.channels"] if block.channels else []
+        return "\n".join([f"block {block.name}{f'({parameters})' if parameters else ''} {{", *start, *lines, "}"])
+
+    def _group(self, steps: list[Step]) -> str:
+        """In a group, a step at the position that it is named after needs no label."""
+        placed = [step for step in in_scope(steps) if step.form in ("layer", "scope", "branches")]
+        taken = {step.label.partition(".")[0] for step in placed}
+        labels = {}
+        for position, step in enumerate(placed):
+            if step.label:
+                labels[step] = "" if step.label == str(position) and not step.is_named else step.label
+            elif str(position) in taken:
+                labels[step] = fresh(step.op.kind, taken)
+        return _braced([line.text for line in self._lines(steps, labels)])
+
+    def _lines(self, steps: list[Step], labels: dict[Step, str]) -> list[Line]:
+        lines: list[Line] = []
+        for step in steps:
+            text = (f"{labels[step]}: " if labels.get(step) else "") + self._action(step, labels)
+            line = Line(text, [step], any(labels.get(inner) for inner in in_scope([step])))
+            last = lines[-1] if lines else None
+            is_open = last and last.steps[-1].form == "layer" and not last.steps[-1].is_named and not step.is_named
+            if last and is_open and _trails(step) and len(last.text + text) < _WIDTH:
+                lines[-1] = Line(f"{last.text} {text}", [*last.steps, step], last.has_label or line.has_label)
+            else:
+                lines.append(line)
+        return list(_with_repeats(lines))
+
+    def _action(self, step: Step, labels: dict[Step, str]) -> str:
+        if step.form == "let":
+            return f"let {step.names[0]} = in"
+        if step.names:
+            return f"{step.op.kind if step.form == 'layer' else step.form}({', '.join(step.names)})"
+        if step.form == "branches":
+            branches = ("\n".join(line.text for line in self._lines(body, labels)) for body in step.bodies)
+            return "\n".join([f"{step.op.kind} {{", *(f"| {branch or 'identity'}" for branch in branches), "}"])
+        if step in self._blocks.of:
+            return self._call(step, self._blocks.of[step][0].name)
+        if step.form == "scope":
+            return self._group(step.bodies[0])
+        return spell(step.op.layer) if isinstance(step.op.layer, Filter) else self._call(step, step.op.kind)
+
+    def _call(self, step: Step, name: str) -> str:
+        arguments, in_order = [], True
+        for option in self._blocks.options(step):
+            written = self._blocks.written.get((step, option.name), None if option.is_default else (option.value, None))
+            in_order &= option.by_position and written is not None
+            if written:
+                value = written[0].format(written[1].name) if written[1] else written[0]
+                if option.name == ACT and step.form == "layer":
+                    return value
+                value = "classes" if step is self._classes and option.name == "units" else value
+                arguments.append(value if in_order else f"{option.name}={value}")
+        return f"{name}({', '.join(arguments)})" if arguments else name
+
+
+def _trails(step: Step) -> bool:
+    """Whether it goes on the line of the layer before it."""
+    layer = step.op.layer if step.form == "layer" else None
+    return layer is not None and (layer.family in ("normalization", "activation") or layer.kind == "flatten")
+
+
+def _braced(lines: list[str]) -> str:
+    text = " ".join(lines)
+    return (
+        f"{{ {text} }}"
+        if len(lines) <= 2 and len(text) < _WIDTH and "\n" not in text
+        else "\n".join(["{", *lines, "}"])
+    )
+
+
+def _with_repeats(lines: list[Line]) -> Iterator[Line]:
+    start = 0
+    while start < len(lines):
+        runs = ((period, _passes(lines, start, period)) for period in range(1, _LONGEST_PERIOD + 1))
+        period, passes = max(runs, key=lambda run: run[0] * (run[1] - 1))
+        if passes > 1:
+            body = _braced([line.text for line in _with_repeats(lines[start : start + period])])
+            yield Line(f"repeat {passes} {body}", lines[start + period * passes - 1].steps, False)
+        else:
+            yield lines[start]
+        start += period * passes
+
+
+def _passes(lines: list[Line], start: int, period: int) -> int:
+    """A loop would add its pass to a label, so only lines without one repeat."""
+    end = start
+    while (
+        end < len(lines) and not lines[end].has_label and lines[end].text == lines[start + (end - start) % period].text
+    ):
+        end += 1
+    return max(1, (end - start) // period)
+
+
+def _running_order(steps: list[Step]) -> Iterator[Op]:
+    """An `identity` that stands for an empty branch is left out."""
+    for step in steps:
+        for body in step.bodies:
+            yield from _running_order(body)
+        if step.form in ("layer", "branches"):
+            yield step.op

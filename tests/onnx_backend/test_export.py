@@ -1,0 +1,126 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+
+import cnnspec
+from cnnspec.backends.onnx import export, run_onnx, save_onnx, to_onnx
+from cnnspec.data.weights import save_weights
+from cnnspec.files import shipped
+from cnnspec.verify import lively_input, lively_weights, relative_error
+from cnnspec.verify.strategies import specs
+
+ZOO = sorted(path.stem for path in shipped("specs").glob("*.cnn") if path.stem != "blocks")
+HEAVY = {"alexnet", "zfnet", "vgg16", "unet", "resnet50"}
+
+
+def assert_matches_numpy(net, samples=2):
+    """With ONNX Runtime's rewrites too, since users run with them."""
+    weights, x = lively_weights(net), lively_input(net, samples)
+    model, reference = to_onnx(net, weights), cnnspec.to_numpy(net, weights)
+    onnx.checker.check_model(model, full_check=True)
+    want = reference(x.astype(np.float64))
+    allowed = max(1e-4, 30 * relative_error(reference(x), want))  # some generated networks magnify rounding
+    for optimize in (False, True):
+        assert relative_error(run_onnx(model, optimize)(x), want) <= allowed, f"{optimize=}"
+
+
+def spec(steps, shape="7x6x4"):
+    return cnnspec.loads(f"model m {{ input({shape}) {steps} }}")
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_zoo(name):
+    if name in HEAVY and not os.environ.get("CNNSPEC_LONG"):
+        pytest.skip("set CNNSPEC_LONG=1")
+    assert_matches_numpy(cnnspec.load(f"zoo:{name}"), samples=1)
+
+
+@settings(max_examples=150)
+@given(specs())
+def test_generated_specs(text):
+    assert_matches_numpy(cnnspec.loads(text))
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "maxpool(2, padding=1, ceil=true)",
+        "maxpool(8, stride=3, ceil=true)",
+        "normalize(9, 1) pad(1) maxpool(3)",
+        "pad(1) avgpool(3, padding=1, count_padding=false)",
+        "pad(2) avgpool(2)",
+        "avgpool(3, stride=2, padding=1, ceil=true)",
+        "avgpool(3, stride=2, padding=1, ceil=true, count_padding=false)",
+        "avgpool(4, stride=3, padding=same, count_padding=true)",
+        "lrn(3, alpha=0, k=2) lrn(3, beta=0) lrn(9, alpha=2)",
+        "adaptive_avgpool(3x9)",
+        "upsample(3x7)",
+        "upsample(3, mode=bilinear, align_corners=true)",
+        "deconv(2, 2, dilation=3, output_padding=2)",
+        "deconv(4, 3, stride=2, padding=same, groups=2)",
+        "mul { | global_avgpool flatten | identity | global_maxpool }",
+        "pad(5, mode=reflect) pad(20, mode=replicate)",
+    ],
+)
+def test_where_runtimes_have_rules_of_their_own(steps):
+    assert_matches_numpy(spec(steps))
+
+
+def test_interface():
+    model = to_onnx(net := spec("a: conv(2, 3)\n flatten scores: fc(3) output(scores, a)"), cnnspec.init_weights(net))
+    assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 22)]
+    assert [value.name for value in (*model.graph.input, *model.graph.output)] == ["input", "scores", "a"]
+    assert {value.type.tensor_type.shape.dim[0].dim_param for value in model.graph.output} == {"batch"}
+    assert {tensor.name for tensor in model.graph.initializer} == set(net.state_shapes)
+
+
+@pytest.mark.parametrize("steps", ["", "let x = in\n a: relu output(a, x, a, x)"])
+def test_an_output_may_be_the_input_or_come_twice(steps):
+    names = [value.name for value in to_onnx(spec(steps)).graph.output]
+    assert len({"input", *names}) == len(names) + 1
+    assert_matches_numpy(spec(steps))
+
+
+def test_large_weights_go_beside_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "LARGEST_FILE", 10_000)
+    net = cnnspec.load("zoo:lenet5")
+    weights, x = lively_weights(net), lively_input(net)
+    save_onnx(net, weights, path := tmp_path / "m.onnx")
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["m.onnx", "m.onnx.data"]
+    assert path.stat().st_size < 10_000
+    onnx.checker.check_model(path, full_check=True)
+    assert relative_error(run_onnx(path)(x), cnnspec.to_numpy(net, weights)(x)) < 1e-5
+
+
+def test_a_fixed_batch_takes_any_number_of_samples():
+    model = to_onnx(net := spec("relu"))
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_value = 2
+    assert np.array_equal(run_onnx(model)(x := lively_input(net, 3)), np.maximum(x, 0))
+    with pytest.raises(cnnspec.CallError, match=r"takes \[2, 4, 7, 6\]"):
+        run_onnx(model)(x[:, :, :5])
+
+
+def test_compile_then_verify(cli):
+    net = cnnspec.load("zoo:lenet5")
+    for seed in (0, 1):
+        save_weights(f"{seed}.safetensors", lively_weights(net, seed))
+    assert cli("compile", "zoo:lenet5", "--weights", "0.safetensors", "-o", "m.onnx").exit_code == 0
+    for seed in (0, 1):
+        assert cli("verify", "zoo:lenet5", "--weights", f"{seed}.safetensors", "--against", "m.onnx").exit_code == seed
+
+
+def test_export_and_import_need_no_torch(tmp_path):
+    script = (
+        "import sys; sys.modules['torch'] = None\n"
+        "import cnnspec, cnnspec.backends.onnx as backend\n"
+        "net = cnnspec.load('zoo:lenet5')\n"
+        "backend.save_onnx(net, cnnspec.init_weights(net), 'm.onnx')\n"
+        "assert cnnspec.loads(cnnspec.from_onnx('m.onnx')[0]).params == 62_006"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
