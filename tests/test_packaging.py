@@ -37,7 +37,7 @@ def run(installed, tmp_path):
         )
         environment = os.environ | {"PYTHONPATH": str(installed)}
         call = [sys.executable, "-c", script, *line.split()]
-        return subprocess.run(call, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+        return subprocess.run(call, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8", check=False)
 
     return command
 
@@ -85,3 +85,9 @@ def test_a_missing_extra_gives_the_install_command(run, line, extra):
     result = run(line)
     assert result.returncode == 2
     assert f"pip install 'cnnspec[{extra}]'" in result.stderr
+
+
+def test_output_is_utf8_in_any_locale(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    (tmp_path / "net.cnn").write_text("model 网 { input(4) fc(2) }", encoding="utf-8")
+    assert "class 网(nn.Module):" in run("compile net.cnn").stdout
