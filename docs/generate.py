@@ -4,12 +4,12 @@ from itertools import groupby
 from pathlib import Path
 
 from cnnspec.checker import Report, check_file, loads
-from cnnspec.checker.batch import with_weight_problems
 from cnnspec.checker.sources import decode, read_source
 from cnnspec.data.checkpoint import weight_problems
 from cnnspec.diagnostics.catalog import Entry, catalog
 from cnnspec.diagnostics.text import render
 from cnnspec.files import write_whole
+from cnnspec.gate.batch import with_weight_problems
 from cnnspec.ir import Input
 from cnnspec.ir.layers import LAYERS
 from cnnspec.views.reference import describe_layer

@@ -13,7 +13,7 @@ from cnnspec.diagnostics import Source
 from cnnspec.ir.layers import LAYERS
 from cnnspec.syntax import parse, tree
 from cnnspec.syntax.formatter import format_file
-from cnnspec.syntax.formatter_pieces import nodes_of
+from cnnspec.syntax.formatter.pieces import nodes_of
 
 _CALLED = frozenset({*LAYERS, *FUNCTIONS, "input", "from", "output"})
 _PASSED = frozenset({*LAYERS, *OPTION_WORDS}) - {"relu6"}  # which is also the name of a scope's sixth relu

@@ -38,15 +38,15 @@ def command(
 
     PATH is a spec or a folder, by default the working folder. Finding no model is an error.
     """
-    from cnnspec.checker.batch import check_and_digest, no_model
-    from cnnspec.checker.discovery import find_specs, is_excluded
     from cnnspec.checker.sources import Reader, read_source
+    from cnnspec.gate.batch import check_and_digest, no_model
+    from cnnspec.gate.discovery import find_specs, is_excluded
     from cnnspec.views.verdicts import Verdict, Verdicts
 
     paths = paths or (".",)
     read: Reader = read_source
     if tracked:
-        from cnnspec.checker.git import Repository
+        from cnnspec.gate.git import Repository
 
         repository = Repository.around(paths)
         read = repository.read_tracked
@@ -63,8 +63,8 @@ def command(
 
 
 def _against_weights(weights: str) -> Callable[["Report"], "Verdict"]:
-    from cnnspec.checker.batch import with_weight_problems
     from cnnspec.data.checkpoint import read_shapes, weight_problems
+    from cnnspec.gate.batch import with_weight_problems
     from cnnspec.views.verdicts import Verdict
 
     shapes = read_shapes(weights)

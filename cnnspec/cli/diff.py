@@ -34,9 +34,9 @@ def command(
 
     It fails if a new version is wrong, is over budget or grows past a limit; a change alone is no failure.
     """
-    from cnnspec.checker import versions
-    from cnnspec.checker.batch import each_once
-    from cnnspec.checker.growth import GrowthLimit
+    from cnnspec.gate import versions
+    from cnnspec.gate.batch import each_once
+    from cnnspec.gate.growth import GrowthLimit
     from cnnspec.views.changes import Changes
 
     limits = [GrowthLimit.read(text) for text in growths]

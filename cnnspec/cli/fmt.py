@@ -25,7 +25,7 @@ def command(paths: tuple[str, ...], only_check: bool, excluded: tuple[str, ...])
 
     PATH is a spec or a folder, rewritten in place. With - or zoo:NAME, the result goes to standard output.
     """
-    from cnnspec.checker.discovery import find_specs, is_excluded
+    from cnnspec.gate.discovery import find_specs, is_excluded
 
     if not (found := find_specs(paths)):
         raise CallError(f"no .cnn file in {listed(paths, 'or')}")
@@ -44,8 +44,8 @@ def command(paths: tuple[str, ...], only_check: bool, excluded: tuple[str, ...])
 
 def _format(spec: str, only_check: bool) -> int:
     from cnnspec.checker.canonical import canonical_text
-    from cnnspec.checker.discovery import names_a_file
     from cnnspec.checker.sources import read_source
+    from cnnspec.gate.discovery import names_a_file
 
     source = read_source(spec)
     text = canonical_text(source)

@@ -39,7 +39,7 @@ def command(
     NAME is a parameter of the model, or `input` for square input sizes. VALUES is a range (8..256), one with a step
     (8..256:8) or a factor (8..256:x2), or a list (3,5,7). It fails only if no combination passes.
     """
-    from cnnspec.checker.sweep import Sweep
+    from cnnspec.gate.sweep import Sweep
     from cnnspec.views.trials import trials_csv, trials_json, trials_text
 
     sweep = Sweep(spec, ranges, replace(overrides, budgets=budgets))

@@ -8,10 +8,10 @@ from typing import Any
 from cnnspec.analysis.costs import show_bytes, show_count
 from cnnspec.analysis.diff import Change, Diff, Step
 from cnnspec.checker.budgets import METRICS
-from cnnspec.checker.growth import GrowthLimit
-from cnnspec.checker.versions import Versions
 from cnnspec.diagnostics.text import printable
 from cnnspec.diagnostics.wording import counted, listed
+from cnnspec.gate.growth import GrowthLimit
+from cnnspec.gate.versions import Versions
 from cnnspec.ir.shapes import show
 from cnnspec.views.summary import shortened, show_budget
 from cnnspec.views.table import Column, Table, markdown_code

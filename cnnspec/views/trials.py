@@ -7,10 +7,10 @@ from typing import Any
 
 from cnnspec.analysis.costs import show_bytes
 from cnnspec.checker.budgets import METRICS
-from cnnspec.checker.ranges import Value, runs, spell_value
-from cnnspec.checker.sweep import Trial
 from cnnspec.diagnostics.text import printable
 from cnnspec.diagnostics.wording import listed
+from cnnspec.gate.ranges import Value, runs, spell_value
+from cnnspec.gate.sweep import Trial
 from cnnspec.ir.shapes import show
 from cnnspec.views.table import Column, Table, csv_text
 

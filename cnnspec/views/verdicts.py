@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cnnspec.checker import Report
-from cnnspec.checker.batch import each_once
 from cnnspec.diagnostics import Diagnostic
 from cnnspec.diagnostics.text import printable, render
 from cnnspec.diagnostics.wording import counted
+from cnnspec.gate.batch import each_once
 
 
 class Verdict(NamedTuple):

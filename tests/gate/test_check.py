@@ -8,8 +8,8 @@ import jsonschema
 import pytest
 
 import cnnspec
-from cnnspec.checker.discovery import find_specs
 from cnnspec.data.weights import save_weights
+from cnnspec.gate.discovery import find_specs
 
 PLAIN = "model plain { input(4x4x1) flatten fc(2) }\n"
 
@@ -109,7 +109,7 @@ def test_many_specs_on_several_cores_give_what_one_core_does(cli, project, write
     for index in range(210):
         write(f"models/{index}.cnn", Path("models/net.cnn").read_text().replace("fc(10)", f"fc({1 + index % 12})"))
     edit("models/7.cnn", "28x28", "2x2")
-    monkeypatch.setattr("cnnspec.checker.parallel.SPECS_A_WORKER", 10**6)
+    monkeypatch.setattr("cnnspec.gate.parallel.SPECS_A_WORKER", 10**6)
 
     def spread(*arguments):
         return subprocess.run([sys.executable, "-m", "cnnspec", "check", *arguments], capture_output=True, text=True)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cnnspec.checker.ranges import read_values, runs, spell_value
+from cnnspec.gate.ranges import read_values, runs, spell_value
 
 
 @pytest.mark.parametrize(

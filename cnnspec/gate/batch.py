@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from cnnspec.checker import parallel
 from cnnspec.checker.api import check_file
 from cnnspec.checker.overrides import Overrides
 from cnnspec.checker.report import Report
 from cnnspec.checker.sources import Reader, identity, read_source
 from cnnspec.diagnostics import CallError, Diagnostic, Mistake, Span
 from cnnspec.diagnostics.wording import counted, listed, nearest
+from cnnspec.gate import parallel
 
 Digest = TypeVar("Digest")
 

@@ -6,9 +6,9 @@ from itertools import pairwise, zip_longest
 
 from cnnspec.diagnostics import CallError, Source, SpecError
 from cnnspec.syntax import tree
-from cnnspec.syntax.formatter_columns import align
-from cnnspec.syntax.formatter_lines import lay_out
-from cnnspec.syntax.formatter_pieces import nodes_of, pieces_of
+from cnnspec.syntax.formatter.columns import align
+from cnnspec.syntax.formatter.lines import lay_out
+from cnnspec.syntax.formatter.pieces import nodes_of, pieces_of
 from cnnspec.syntax.parser import parse
 
 

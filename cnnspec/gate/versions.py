@@ -8,12 +8,12 @@ from typing import Literal
 
 from cnnspec.analysis.diff import Diff, diff
 from cnnspec.checker.api import check_file
-from cnnspec.checker.batch import check_all, no_model
-from cnnspec.checker.discovery import is_excluded
-from cnnspec.checker.git import Repository, Revision
 from cnnspec.checker.overrides import Overrides
 from cnnspec.checker.report import Report
 from cnnspec.diagnostics import CallError, SpecError
+from cnnspec.gate.batch import check_all, no_model
+from cnnspec.gate.discovery import is_excluded
+from cnnspec.gate.git import Repository, Revision
 from cnnspec.ir import Budget, Network
 
 Status = Literal["added", "deleted", "broken", "mended", "changed", "unchanged"]

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from cnnspec.checker.api import check
 from cnnspec.checker.budgets import METRICS
 from cnnspec.checker.overrides import Overrides
-from cnnspec.checker.ranges import MOST_TRIALS, Value, read_values, spell_value
 from cnnspec.checker.report import Report
 from cnnspec.checker.sources import read_source
 from cnnspec.diagnostics import CallError, Diagnostic, SpecError
+from cnnspec.gate.ranges import MOST_TRIALS, Value, read_values, spell_value
 from cnnspec.ir import INPUT, Shape
 from cnnspec.syntax import parse
 

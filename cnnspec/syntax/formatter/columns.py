@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from cnnspec.diagnostics.text import width
-from cnnspec.syntax.formatter_lines import Line
+from cnnspec.syntax.formatter.lines import Line
 
 _WIDEST = 100  # a longer line would push its neighbours' column out of sight
 _OVERHANG = 16  # how far a line without an arrow may push the column

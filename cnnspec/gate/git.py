@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from cnnspec.checker.discovery import is_passed_over, is_spec, names_a_file
 from cnnspec.checker.sources import decode, identity, read_source
 from cnnspec.diagnostics import CallError, Source
+from cnnspec.gate.discovery import is_passed_over, is_spec, names_a_file
 from cnnspec.syntax.limits import MOST_BYTES
 
 _SUBMODULE = "160000"

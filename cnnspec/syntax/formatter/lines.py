@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from cnnspec.syntax.formatter_pieces import CLOSERS, OPENERS, Piece
+from cnnspec.syntax.formatter.pieces import CLOSERS, OPENERS, Piece
 
 _INDENT = 2
 
