@@ -3,7 +3,6 @@
 import math
 from typing import NoReturn, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +11,7 @@ from cnnspec.data.weights import Weights
 from cnnspec.diagnostics import CallError
 from cnnspec.ir import INPUT, Network
 from cnnspec.ir.shapes import channels_first
+from cnnspec.optimize.folding import as_tensor
 from cnnspec.optimize.fusion import fuse
 from cnnspec.optimize.graphs import Graphs
 from cnnspec.optimize.isolation import autocasting, forked, isolated
@@ -92,8 +92,7 @@ class Optimized:
     def _answer(self, x: Tensor) -> list[Tensor]:
         if not x.shape[0]:
             return [x.new_empty(0, *channels_first(shape)) for shape in self.net.output_shapes]
-        # The norm also overflows for inputs so large that a layer might.
-        finite = self._finite_weights and (not self._needs_finite or math.isfinite(torch.linalg.vector_norm(x)))
+        finite = self._finite_weights and (not self._needs_finite or _is_finite(x))
         outputs = self._run(x, finite)
         return [y.clone() if name in self._views else y for name, y in zip(self._outputs, outputs, strict=True)]
 
@@ -108,9 +107,13 @@ class Optimized:
         return [values[name].float().contiguous() for name in self._outputs]
 
 
+def _is_finite(x: Tensor) -> bool:
+    """Also false for values so large that a layer might overflow, since their norm does."""
+    return math.isfinite(torch.linalg.vector_norm(x))
+
+
 def _all_finite(weights: Weights) -> bool:
-    with np.errstate(all="ignore"):
-        return all(
-            np.isfinite(np.vdot(array, array)) and not (name.endswith(".running_var") and array.min() < 0)
-            for name, array in weights.items()
-        )
+    return all(
+        _is_finite(as_tensor(array)) and not (name.endswith(".running_var") and array.min() < 0)
+        for name, array in weights.items()
+    )

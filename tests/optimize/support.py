@@ -12,6 +12,7 @@ from cnnspec.ir.shapes import channels_first
 from cnnspec.optimize import onednn, planner
 from cnnspec.optimize.native import memory, segment, tuning
 from cnnspec.optimize.native.machine import AVX2, AVX512, this_machine
+from cnnspec.verify import lively_weights
 
 # LLVM compiles any vector width for any processor. A tiny cache takes small layers down the paths of large ones.
 MACHINES = {"avx512": AVX512, "avx2": AVX2, "avx512, tiny cache": replace(AVX512, cache=64)}
@@ -49,14 +50,6 @@ def build(shape, body):
     height, width, channels = shape
     net = cnnspec.loads(f"model net {{ input(height={height}, width={width}, channels={channels})\n{body}\n}}")
     return net, lively_weights(net)
-
-
-def lively_weights(net):
-    random, weights = np.random.default_rng(0), {}
-    for name, shape in net.state_shapes.items():
-        values = random.standard_normal(shape) * (np.prod(shape[1:]) ** -0.5)
-        weights[name] = (0.5 + abs(values) if name.endswith("running_var") else values).astype(np.float32)
-    return weights
 
 
 def batch(net, images, seed=0):

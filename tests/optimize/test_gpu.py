@@ -10,6 +10,7 @@ import torch
 import cnnspec
 from cnnspec.optimize import cudnn, planner
 from cnnspec.optimize.graphs import LARGEST_BATCH, Graphs
+from cnnspec.verify import lively_weights
 from tests.optimize.support import (
     MIXED,
     MIXED_SHAPE,
@@ -17,7 +18,6 @@ from tests.optimize.support import (
     batch,
     build,
     kernels_of,
-    lively_weights,
     running_on,
 )
 

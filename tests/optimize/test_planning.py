@@ -6,7 +6,8 @@ import torch
 import cnnspec
 from cnnspec.optimize.fusion import fuse
 from cnnspec.optimize.native.memory import place
-from tests.optimize.support import FAMILIES, assert_agrees, batch, build, kernels_of, lively_weights, running_on
+from cnnspec.verify import lively_weights
+from tests.optimize.support import FAMILIES, assert_agrees, batch, build, kernels_of, running_on
 
 
 @pytest.mark.parametrize("family", ["avx512", "oneDNN", "PyTorch"])
@@ -34,6 +35,14 @@ def test_only_a_value_with_one_reader_that_is_no_output_is_fused_away(family, bo
     assert [" ".join(node.kind for node in step.nodes) for step in fuse(net)[0]] == steps
     with running_on(family):
         assert_agrees(cnnspec.optimize(net, weights), net, weights, batch(net, 2))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("layer", ["conv(16, 4x2, stride=1x2) batchnorm", "filter(sobel_x, sobel_y, stride=1x2)"])
+def test_a_strided_convolution_of_one_channel_to_one_column(family, layer):
+    net, weights = build((6, 3, 1), layer)
+    with running_on(family):
+        assert_agrees(cnnspec.optimize(net, weights), net, weights, batch(net, 3))
 
 
 def test_the_plan_prints():

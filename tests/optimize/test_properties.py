@@ -9,15 +9,12 @@ from hypothesis import strategies as st
 import cnnspec
 from cnnspec.optimize.native import tuning
 from cnnspec.optimize.native.epilogue import ACTIVATIONS
-from cnnspec.verify.strategies import specs
 from tests.optimize.support import (
-    FAMILIES,
     MACHINES,
     assert_agrees,
     batch,
     build,
     kernels_of,
-    lively_weights,
     needs_generated_kernels,
     running_on,
 )
@@ -220,12 +217,3 @@ def test_every_winograd_patch_agrees_with_numpy():
 
     agrees()
     assert {"stack", "pool", "add", "stride 2", "groups 2", *(f"side {n}" for n in range(1, 7))} <= reached.keys()
-
-
-@settings(max_examples=80)
-@given(specs(), st.sampled_from(FAMILIES), st.sampled_from([1, 2, 5]))
-def test_whole_networks_agree_with_numpy(text, family, images):
-    net = cnnspec.loads(text)
-    weights = lively_weights(net)
-    with running_on(family):
-        assert_agrees(cnnspec.optimize(net, weights), net, weights, batch(net, images), limit=1e-4)

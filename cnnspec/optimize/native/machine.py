@@ -10,6 +10,7 @@ import torch
 
 from cnnspec.optimize.native.code import Code
 
+OLDEST_LLVM = (20,)  # that of llvmlite 0.45
 LINE = 16  # floats in a cache line
 
 
@@ -40,9 +41,12 @@ def this_machine() -> Machine | None:
     """None where generated kernels cannot run: without llvmlite, OpenMP or a processor they are tuned for."""
     try:
         import llvmlite.binding as llvm
-    except ImportError:
+
+        features = llvm.get_host_cpu_features()
+    except (ImportError, OSError, RuntimeError):
         return None
-    features = llvm.get_host_cpu_features()
+    if llvm.llvm_version_info < OLDEST_LLVM:  # as an older numba brings
+        return None
     if not (hasattr(openmp(), "GOMP_parallel") and features.get("avx2") and features.get("fma")):
         return None
     return AVX512 if features.get("avx512f") else AVX2
@@ -53,21 +57,25 @@ _addresses: dict[Kernel, int] = {}
 
 
 def address_of(kernel: Kernel) -> int:
-    """Compiles a kernel, once in the life of the process."""
+    """Compiles a kernel, once in the life of the process. Its IR is let go, and its machine code is kept."""
     import llvmlite.binding as llvm
 
     with _compiling:
         if kernel not in _addresses:
             code, name = Code(), f"cnnspec_{type(kernel).__name__}_{len(_addresses)}"
             kernel.write(code)
-            module = llvm.parse_assembly(code.text(name))
             target, engine = _compiler()
-            module.triple, module.data_layout = target.triple, str(target.target_data)
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()))
-            engine.add_module(module)
+            with (
+                llvm.create_context() as context,
+                llvm.parse_assembly(code.text(name), context) as module,
+                llvm.create_new_module_pass_manager() as passes,
+                llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()) as builder,
+            ):
+                module.triple, module.data_layout = target.triple, str(target.target_data)
+                passes.add_sroa_pass()
+                passes.add_simplify_cfg_pass()
+                passes.run(module, builder)
+                engine.add_object_file(llvm.ObjectFileRef.from_data(target.emit_object(module)))
             engine.finalize_object()
             _addresses[kernel] = engine.get_function_address(name)
         return _addresses[kernel]

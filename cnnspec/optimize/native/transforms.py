@@ -16,7 +16,9 @@ from cnnspec.optimize.native.code import Vector
 Matrix: TypeAlias = NDArray[np.float64]
 Patch: TypeAlias = Sequence[Sequence[Vector]]
 
-POINTS = (0, 1, -1, 1 / 2, -1 / 2, 2, -2)  # and infinity; any further point loses too many digits in float32
+# Besides infinity. Any further point loses too many digits in float32.
+POINTS = (0, 1, -1, 1 / 2, -1 / 2, 2, -2)
+FIVE_POINTS = (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2)  # for the commonest size, with half the error of the first five above
 MOST_POINTS = len(POINTS) + 1
 
 
@@ -46,15 +48,16 @@ def _unstrided(outputs: int, kernel: int) -> Transforms:
     if outputs == 1:
         return Transforms(np.eye(kernel), np.eye(kernel), np.ones((1, kernel)))
     size = outputs + kernel - 1
+    points = FIVE_POINTS if size == 6 else POINTS[: size - 1]
 
     def powers(count: int) -> Matrix:
         at_infinity = np.eye(count)[-1]
-        return np.vstack([np.vander(POINTS[: size - 1], count, increasing=True), at_infinity])
+        return np.vstack([np.vander(points, count, increasing=True), at_infinity])
 
     interpolation = np.linalg.inv(powers(size)).T
     # The filter takes over each row's fractions, which leaves a 1 in the row and numbers that float32 holds exactly.
     scale = np.array([abs(row[abs(row) > 1e-9][-1]) for row in interpolation])[:, None]
-    return Transforms((interpolation / scale).round(9), powers(kernel) * scale, powers(outputs).T)
+    return Transforms((interpolation / scale).round(12), powers(kernel) * scale, powers(outputs).T)
 
 
 def both_ways(down: Matrix, across: Matrix, patch: Patch) -> list[list[Vector]]:
