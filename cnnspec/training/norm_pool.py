@@ -28,14 +28,16 @@ class PoolOfNorm(nn.Module):
             return pool(nn.BatchNorm2d.forward(norm, x))
         assert norm.num_batches_tracked is not None
         norm.num_batches_tracked += 1
-        return _PoolOfNorm.apply(x, norm.weight, norm.bias, norm, pool)  # type: ignore[no-untyped-call]
+        return _PoolOfNorm.apply(x, norm.weight, norm.bias, norm, pool)
 
 
 class _PoolOfNorm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: nn.BatchNorm2d, pool: nn.MaxPool2d) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: nn.BatchNorm2d, pool: Any) -> Tensor:
         mean, variance = torch.batch_norm_update_stats(x, norm.running_mean, norm.running_var, norm.momentum or 0.0)
-        kept, places = F.max_pool2d_with_indices(x, pool.kernel_size, pool.stride, pool.padding, 1, pool.ceil_mode)
+        kept, places = F.max_pool2d_with_indices(
+            x, pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode
+        )
         ctx.save_for_backward(x, weight, kept, places, mean, variance)
         ctx.eps = norm.eps
         return torch.native_batch_norm(kept, weight, bias, mean, variance, False, 0.0, norm.eps)[0]

@@ -19,7 +19,7 @@ from cnnspec.diagnostics import CallError
 from cnnspec.diagnostics.wording import counted, listed
 from cnnspec.ir import Network
 from cnnspec.training.checkpoint import RECORD, Epoch, Record, checkpoint_path, read_record
-from cnnspec.training.settings import EPOCHS, Settings, default_batch_size, default_lr, hold_out, training_bytes
+from cnnspec.training.settings import Settings, default_settings, hold_out, training_bytes
 from cnnspec.training.start import fine_tuning_weights
 from cnnspec.training.task import check_classes, named_classes
 from cnnspec.training.team import Team
@@ -140,9 +140,9 @@ def _record(net: Network, data: DataSet, request: Request, earlier: Record | Non
         raise CallError(f"{data.path} has no training split, only {listed(data.splits)}")
     network = _digest(net.model_dump_json(include={"input", "layers", "outputs"}))
     labels = _digest(repr(data.names), examples.labels.tobytes())
-    batch_size, lr = default_batch_size(net, len(examples), team.size), default_lr(net, request.weights is not None)
-    usual = asdict(earlier.settings if earlier else Settings(EPOCHS, batch_size, lr, seed=0))
-    asked = {name: value for name in usual if (value := getattr(request, name)) is not None}
+    defaults = default_settings(net, len(examples), team.size, fine_tuning=request.weights is not None)
+    usual = asdict(earlier.settings if earlier else defaults)
+    asked = {name: value for name, value in asdict(request).items() if name in usual and value is not None}
     if earlier is None:
         return Record(settings=Settings(**usual | asked), network=network, data=labels, history=[])
     changes = [f"--{name.replace('_', '-')} {usual[name]}" for name in asked if asked[name] != usual[name]]

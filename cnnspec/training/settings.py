@@ -9,9 +9,10 @@ from cnnspec.data.datasets.examples import Indices
 from cnnspec.ir import Network
 from cnnspec.ir.window import ceil_div
 
-EPOCHS = 10
 WEIGHT_DECAY = 0.05
 
+_EPOCHS = 10
+_HEAD_BOOST = 10.0
 _LARGEST_BATCH, _SMALLEST_BATCH = 64, 8
 _FEWEST_STEPS = 50
 _ACTIVATION_BYTES = 4 * 2**30
@@ -27,6 +28,8 @@ class Settings:
     lr: float
     """The peak of the schedule."""
     seed: int
+    head_boost: float = 1.0
+    """How much faster the last layer learns. In fine-tuning it has the furthest to go."""
 
     def learning_rate(self, progress: float) -> float:
         """Rises in a line, then falls to nothing along a cosine, as `progress` goes from 0 to 1."""
@@ -48,16 +51,13 @@ def training_bytes(net: Network) -> int:
     return 6 * sum(map(prod, net.shapes.values()))
 
 
-def default_batch_size(net: Network, examples: int, processes: int) -> int:
-    """Smaller for a small data set, which would otherwise get too few steps, and for a model that would not fit."""
+def default_settings(net: Network, examples: int, processes: int, fine_tuning: bool) -> Settings:
+    # Smaller for a small data set, which would otherwise get too few steps, and for a model that would not fit.
     each = min(_LARGEST_BATCH, examples // _FEWEST_STEPS // processes, _ACTIVATION_BYTES // training_bytes(net))
-    return processes * max(_SMALLEST_BATCH, each)
-
-
-def default_lr(net: Network, fine_tuning: bool) -> float:
-    """Adam moves every weight by about this much a step, so wide layers need less, as do trained ones."""
-    rate = min(1e-2, max(2e-4, 2 / sqrt(max(1, net.params))))
-    return float(f"{rate / 4 if fine_tuning else rate:.1g}")
+    # Adam moves every weight by about this much a step, so wide layers need less, as do trained ones.
+    rate = min(0.1, max(2e-4, 2 / sqrt(max(1, net.params)))) / (4 if fine_tuning else 1)
+    batch_size = processes * max(_SMALLEST_BATCH, each)
+    return Settings(_EPOCHS, batch_size, float(f"{rate:.1g}"), seed=0, head_boost=_HEAD_BOOST if fine_tuning else 1.0)
 
 
 def hold_out(labels: Indices, random: np.random.Generator) -> tuple[Indices, Indices]:

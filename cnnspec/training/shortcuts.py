@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from functools import partial
 
 import numpy as np
 import torch
@@ -37,7 +38,7 @@ class ChannelsLastFlatten(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.requires_grad:
-            x.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
+            x.register_hook(partial(Tensor.contiguous, memory_format=torch.channels_last))  # type: ignore[no-untyped-call]
         return x.flatten(1)
 
 

@@ -21,11 +21,12 @@ from cnnspec.ir.shapes import plane
 from cnnspec.ir.window import ceil_div
 from cnnspec.training.settings import WEIGHT_DECAY, Settings
 from cnnspec.training.shortcuts import best_layout, take_shortcuts
-from cnnspec.training.task import logits
+from cnnspec.training.task import head, logits
 from cnnspec.training.team import Team
 
 _STEPS_BETWEEN_CHECKS = 20  # Reading the loss makes a GPU wait.
 _SHUFFLING, _DROPPING = 1, 2
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False, "fused": True}
 
 
 class Selection(NamedTuple):
@@ -56,11 +57,11 @@ class Trainer:
             for key, parameter in self.parameters.items()
             for name in ("mean", "square", "step")
         }
-        # Biases and the factors of norms are not decayed.
-        self.groups = {
-            decay: [key for key, parameter in self.parameters.items() if (parameter.dim() > 1) == bool(decay)]
-            for decay in (WEIGHT_DECAY, 0.0)
-        }
+        last = {key for node in head(self.net) for key in node.state_shapes}
+        self.groups: dict[tuple[float, float], list[str]] = {}
+        for key, parameter in self.parameters.items():
+            decay = WEIGHT_DECAY if parameter.dim() > 1 else 0.0  # Not for biases, or the factors of norms.
+            self.groups.setdefault((decay, settings.head_boost if key in last else 1.0), []).append(key)
 
     def train(self, data: Selection, epoch: int, advance: Callable[[int], None]) -> Score:
         """Runs this epoch, counted from 0. What it does depends on nothing but the state, the settings and the data."""
@@ -120,12 +121,11 @@ class Trainer:
     @torch.no_grad()
     def _update(self, lr: float) -> None:
         # The optimizer's class would import torch._dynamo, which takes longer than many a small training run.
-        for decay, keys in self.groups.items():
+        for (decay, boost), keys in self.groups.items():
             parameters = [self.parameters[key] for key in keys]
             gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
             means, squares, steps = ([self.moments[key, name] for key in keys] for name in ("mean", "square", "step"))
-            options: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
-            adamw(parameters, gradients, means, squares, [], steps, fused=True, lr=lr, weight_decay=decay, **options)
+            adamw(parameters, gradients, means, squares, [], steps, lr=lr * boost, weight_decay=decay, **_ADAM)
         for parameter in self.parameters.values():
             parameter.grad = None
 

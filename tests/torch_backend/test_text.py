@@ -13,8 +13,9 @@ from torch import nn
 import cnnspec
 from cnnspec.backends.torch import source, tree
 from cnnspec.backends.torch.preamble import library
+from cnnspec.data.weights import save_weights
 from cnnspec.ir.names import GENERATED_GLOBALS, MODULE_ATTRIBUTES
-from tests.torch_backend.support import EVERY_LAYER, model
+from tests.torch_backend.support import EVERY_LAYER, batch, model
 from tests.torch_backend.test_structure import random_network
 
 ROOT = Path(__file__).parents[2]
@@ -74,6 +75,16 @@ def test_compile_imports_neither_torch_nor_numpy():
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "class xo(" in printed
     assert printed.endswith("set()\n")
+
+
+def test_compile_writes_onnx_with_the_weights(cli):
+    from cnnspec.backends.onnx import run_onnx
+
+    net = cnnspec.load("zoo:xo")
+    save_weights("w.safetensors", weights := cnnspec.init_weights(net))
+    assert cli("compile", "zoo:xo", "--weights", "w.safetensors", "-o", "xo.ONNX").exit_code == 0
+    x = batch(net).float().numpy()
+    assert run_onnx("xo.ONNX")(x) == pytest.approx(cnnspec.to_numpy(net, weights)(x), abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,9 @@ def test_what_is_not_data(path, message):
         read(path)
 
 
-def test_pixels_of_another_size_are_prepared_as_run_prepares_files():
+@pytest.mark.parametrize("room", [0, 2**20])
+def test_pixels_of_another_size_are_prepared_as_run_prepares_files(monkeypatch, room):
+    monkeypatch.setattr("cnnspec.data.datasets.arrays._FITTED_BYTES", room)
     spec = Input(shape=(12, 6, 3), mean=(0.1, 0.2, 0.3))
     write_idx("d", PIXELS, LABELS)
     write_folders("f", PIXELS, LABELS)

@@ -22,7 +22,7 @@ def test_steps_match_pytorchs_adamw_on_the_plain_module():
     )
     random, weights = np.random.default_rng(0), cnnspec.init_weights(net)
     x, labels = random.normal(size=(12, 3, 8, 8)).astype(np.float32), np.arange(12) % 3
-    examples, settings = ArrayExamples("x", lambda: x, labels, net.input), Settings(4, 12, 0.02, seed=0)
+    examples, settings = ArrayExamples("x", lambda: x, labels, net.input), Settings(4, 12, 0.02, 0, head_boost=3)
     state = torch.get_rng_state()
     trainer = Trainer(net, weights, settings, Team(torch.device("cpu")))
     module = cnnspec.to_torch(net, weights)
@@ -32,8 +32,8 @@ def test_steps_match_pytorchs_adamw_on_the_plain_module():
     )
     for epoch in range(4):
         score = trainer.train(Selection(examples, examples.everything), epoch, lambda done: None)
-        for group in optimizer.param_groups:
-            group["lr"] = settings.learning_rate((epoch + 0.5) / 4)
+        for group, (name, _) in zip(optimizer.param_groups, module.named_parameters(), strict=True):
+            group["lr"] = settings.learning_rate((epoch + 0.5) / 4) * (3 if name.startswith("fc1") else 1)
         optimizer.zero_grad()
         loss = torch.nn.functional.cross_entropy(module(torch.from_numpy(x)), torch.from_numpy(labels))
         loss.backward()

@@ -15,6 +15,9 @@ from cnnspec.diagnostics import CallError
 from cnnspec.ir import Input
 from cnnspec.ir.shapes import channels_first, show
 
+_FITTED_BYTES = 256 * 2**20
+"""Pixels of another size are resized once if they then take no more than this, and otherwise batch by batch."""
+
 
 class ArrayExamples(Examples):
     """`source` names the array in messages, and `read` is called when it is first needed."""
@@ -40,25 +43,26 @@ class ArrayExamples(Examples):
             images = _channels_second(array, sample)
             can_fit = array.dtype == np.uint8 and images.shape[1] <= 4 and sample[0] in (1, 3) and images.size > 0
             if images.shape[1:] == sample or can_fit:
-                return images
+                small = len(images) * prod(sample) <= _FITTED_BYTES
+                return self._fitted(images) if small else images
         resizing = "" if array.dtype == np.uint8 else "; only uint8 pixels are resized"
         raise CallError(f"{self.source} has shape {array.shape}, but the input is {show(self.spec.shape)}{resizing}")
 
+    def _fitted(self, images: NDArray[Any]) -> NDArray[Any]:
+        if images.shape[1:] == (sample := channels_first(self.spec.shape)):
+            return images
+        pictures = (Image.fromarray(np.moveaxis(pixels, 0, -1) if len(pixels) > 1 else pixels[0]) for pixels in images)
+        return np.fromiter((fit_pixels(picture, self.spec) for picture in pictures), (np.uint8, sample), len(images))
+
     def batches(self, selections: Iterable[Indices]) -> Iterator[NDArray[np.float32]]:
-        sample = channels_first(self.spec.shape)
         for selection in selections:
-            batch = self._stored[selection]
-            if batch.shape[1:] != sample:
-                pictures = (np.moveaxis(pixels, 0, -1) if len(pixels) > 1 else pixels[0] for pixels in batch)
-                batch = np.stack([fit_pixels(Image.fromarray(picture), self.spec) for picture in pictures])
+            batch = self._fitted(self._stored[selection])
             if batch.dtype != np.uint8:
                 yield batch.astype(np.float32, order="C")
+            elif batch.ndim == 4:
+                yield normalise(batch, self.spec)
             else:
-                yield (
-                    normalise(batch, self.spec)
-                    if batch.ndim == 4
-                    else normalise(batch[..., None, None], self.spec)[..., 0, 0]
-                )
+                yield normalise(batch[..., None, None], self.spec)[..., 0, 0]
 
 
 def _channels_second(array: NDArray[Any], sample: tuple[int, ...]) -> NDArray[Any]:
