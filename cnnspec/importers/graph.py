@@ -44,8 +44,8 @@ class Constant(NamedTuple):
 class Place(NamedTuple):
     node: str
     """What a message calls the source's node."""
-    module: tuple[str, ...] = ()
-    """The path of the module that ran it."""
+    module: tuple[str, ...] | None = ()
+    """The path of the module that ran it; None where an exporter lost it."""
 
 
 class Curve(NamedTuple):

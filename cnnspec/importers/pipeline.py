@@ -55,10 +55,23 @@ def convert(source: Source, name: str | None = None, **statistics: float | Seque
     }
     if broken := [key for key, weight in constants.items() if not np.isfinite(weight.array).all()]:
         raise CallError(f"cannot import {graph.name}: there are NaNs or infinities in {listed(broken)}")
+    if renamed := _renamed(constants):
+        graph.notes.append(f"The source's checkpoints need renaming, as of {renamed}.")
+        text = writer.text()
     weights = load_weights(net, {key: weight.array for key, weight in constants.items()})
     error = _check(source, net, weights, constants)
     weights = {key: array if array.flags.writeable else array.copy() for key, array in weights.items()}
     return Imported(text, weights, net, error, graph.notes)
+
+
+def _renamed(constants: dict[str, Constant]) -> str:
+    """One entry of a PyTorch `state_dict` that does not load under its own name, if there is any."""
+    for key, weight in constants.items():
+        path = key.rpartition(".")[0]
+        is_alone = weight.name == path and f"{path}.bias" not in constants
+        if weight.learned and weight.name not in ("", key) and not is_alone:
+            return f"{weight.name} to {key}"
+    return ""
 
 
 def _input(shape: Shape, statistics: dict[str, Any]) -> Input:

@@ -61,7 +61,7 @@ def _without_expansion(op: Op) -> list[Op]:
 
 
 def _join_colours(op: Op) -> bool:
-    """Channels that are taken apart, normalised one by one and joined again, as torchvision's `transform_input` does."""
+    """Channels taken apart, normalised one by one and joined again, as torchvision's `transform_input` does."""
     norms = [x.layer for x in op.inputs if isinstance(x.layer, layers.Normalize) and x.shape[-1] == 1]
     if len(norms) < len(op.inputs):
         return False

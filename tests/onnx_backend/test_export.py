@@ -101,7 +101,8 @@ def test_a_fixed_batch_takes_any_number_of_samples():
     model = to_onnx(net := spec("relu"))
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_value = 2
-    assert np.array_equal(run_onnx(model)(x := lively_input(net, 3)), np.maximum(x, 0))
+    x = lively_input(net, 3)
+    assert np.array_equal(run_onnx(model)(x), np.maximum(x, 0))
     with pytest.raises(cnnspec.CallError, match=r"takes \[2, 4, 7, 6\]"):
         run_onnx(model)(x[:, :, :5])
 

@@ -83,10 +83,9 @@ def elementwise(graph: Graph, name: str, *operands: Operand) -> Tensor:
     curves = _curves(FUNCTIONS[name], operands) if aligned else {}
     if found := next(_matches(curves, lead), None):
         origin, layer = found
-        start = Tensor(origin, lead.index)
-        result = start if layer.kind == "identity" else Tensor(graph.add(layer, origin), lead.index)
-        if result is start:
-            return start
+        if layer.kind == "identity":
+            return Tensor(origin, lead.index)
+        result = Tensor(graph.add(layer, origin), lead.index)
     else:
         try:
             result = _as_written(graph, name, operands, lead, aligned)
@@ -172,7 +171,7 @@ def _with_constant(graph: Graph, name: str, x: Tensor, constant: Constant) -> Te
     if len(axes) > 1:
         raise Refused(f"its constant is {list(constant.array.shape)}, but a layer has one number for each channel")
     values = constant.reshaped(-1)
-    if not axes:
+    if not axes or _has_channels_along(x, axes[0]):
         op, index = x.op, x.index
     elif x.ndim == 2 and x.op.shape == x.shape[1:]:  # a vector may be in any order
         op, index, order = x.op, x.index, x.index[0]
@@ -181,6 +180,14 @@ def _with_constant(graph: Graph, name: str, x: Tensor, constant: Constant) -> Te
         op = arranged(graph, x, axes[0])
         index = like(op, x, axes[0]).index
     return Tensor(_per_channel(graph, name, op, values), index)
+
+
+def _has_channels_along(x: Tensor, axis: int) -> bool:
+    """Then the order of the pixels does not matter."""
+    if x.shape[axis] != x.op.shape[-1] or x.index.size != math.prod(x.op.shape):
+        return False
+    channels = np.moveaxis(x.index, axis, -1)
+    return x.is_plain(axis) or bool((channels // math.prod(x.op.shape[:-1]) == np.arange(x.shape[axis])).all())
 
 
 def _per_channel(graph: Graph, name: str, op: Op, constant: Constant) -> Op:
@@ -205,7 +212,7 @@ def _per_channel(graph: Graph, name: str, op: Op, constant: Constant) -> Op:
         constant = constant.changed(inverse(constant.array), inverse)
     if name in ("add", "sub"):
         return graph.add(layers.Scale(bias=True), op, bias=constant)
-    is_uniform = channels > 1 and (constant.array == constant.array[0]).all()  # not yet trained
+    is_uniform = graph.has_modules and channels > 1 and (constant.array == constant.array[0]).all()  # not yet trained
     return graph.add(layers.Scale(init=short(constant.array[0]) if is_uniform else 1.0), op, weight=constant)
 
 

@@ -22,13 +22,15 @@ def recorded(node: NodeProto, key: str) -> list[str]:
     return re.findall(r"'([^']*)'", text)[:-1]
 
 
-def module_of(node: NodeProto, producer: str) -> tuple[str, ...]:
+def module_of(node: NodeProto, producer: str) -> tuple[str, ...] | None:
     if producer == "cnnspec":
         return tuple(node.name.partition("/")[0].split("."))
     if producer != "pytorch":
         return _layer_name(node)
     if scopes := recorded(node, "name_scopes"):
         return tuple(filter(None, scopes[-1].split(".")))
+    if not node.name.startswith("/"):
+        return None
     steps = node.name.split("/")[1:-1]  # as in /layer1/layer1.0/conv1/Conv
     path = (step.removeprefix(f"{outer}.") for outer, step in zip(["", *steps], steps, strict=False))
     return tuple(part for step in path for part in step.split("."))

@@ -10,7 +10,7 @@ from cnnspec.importers.graph import Array, Constant, Graph, Refused
 from cnnspec.importers.reading import arithmetic, operations
 from cnnspec.importers.reading.arithmetic import Operand, elementwise, number
 from cnnspec.importers.reading.operations import constant, layer
-from cnnspec.importers.reading.tensors import Tensor, positions, rearranged, same
+from cnnspec.importers.reading.tensors import Tensor, rearranged
 from cnnspec.ir.window import halves
 
 MOVES = frozenset(
@@ -118,6 +118,8 @@ def convert(graph: Graph, call: Call) -> Operand:
         case "ReduceMean" | "ReduceMax":
             kind = "maxpool" if "Max" in name else "avgpool"
             return operations.reduction(graph, x, kind, get("axes", (), 1), get("keepdims", 1))
+        case "ReduceSum":
+            return operations.total(graph, x, get("axes", (), 1), get("keepdims", 1))
 
         case "BatchNormalization" if not get("training_mode"):
             affine |= {"running_mean": call.operand(3), "running_var": call.operand(4)}
@@ -232,7 +234,7 @@ def _matmul(graph: Graph, a: Operand, b: Operand) -> Tensor:
 def _instance_norm(graph: Graph, x: Tensor, eps: float, affine: dict[str, Any]) -> Tensor:
     """Exporters write group norm as a plain instance norm between two reshapes."""
     is_plain = (constant(affine["weight"]).array == 1).all() and not constant(affine["bias"]).array.any()
-    if x.ndim != 3 or not is_plain or not same(x.index.ravel(), positions(x.op.shape).ravel()):
+    if x.ndim != 3 or not is_plain or not x.is_in_order():
         return operations.groupnorm(graph, x, x.shape[1], eps, **affine)
     op = x.op
     if op.shape[-1] % x.shape[1]:  # the input was itself reshaped
@@ -274,6 +276,7 @@ _OTHERS = frozenset(
     """
     AveragePool BatchNormalization Cast Clip Concat Conv ConvTranspose DepthToSpace Dropout Elu Erf Gelu Gemm
     GlobalAveragePool GlobalMaxPool GroupNormalization HardSigmoid InstanceNormalization LayerNormalization LeakyRelu
-    LogSoftmax LRN MatMul MaxPool Neg Pad Reciprocal ReduceMax ReduceMean Resize Shape Softmax Sqrt Swish Upsample
+    LogSoftmax LRN MatMul MaxPool Neg Pad Reciprocal ReduceMax ReduceMean ReduceSum Resize Shape Softmax Sqrt Swish
+    Upsample
     """.split()  # noqa: SIM905
 )

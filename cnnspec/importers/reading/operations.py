@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cnnspec.importers.graph import Constant, Graph, Refused
-from cnnspec.importers.reading.arithmetic import Operand, channel_mean
+from cnnspec.importers.reading.arithmetic import Operand, channel_mean, elementwise, number, short
 from cnnspec.importers.reading.tensors import Tensor, arranged, image, like, positions, rearranged, whole
 from cnnspec.ir import layers
 from cnnspec.ir.layers import LAYERS, AnyLayer
@@ -43,9 +43,22 @@ def on_channels(graph: Graph, x: Tensor, axis: int, step: AnyLayer, **weights: O
 
 def convolution(graph: Graph, x: Tensor, weight: Operand, bias: Operand | None, kind: str, **options: Any) -> Tensor:
     source, shape = image(graph, x), constant(weight).array.shape
+    if kind == "conv" and bias is None and (fixed := _as_filter(constant(weight), x.shape[1], **options)):
+        return whole(graph.add(fixed, source))
     filters = shape[0] if kind == "conv" else shape[1] * options["groups"]
     step = layer(kind, filters=filters, kernel=shape[2:], bias=bias is not None, **options)
     return whole(graph.add(step, source, **constants(weight=weight, bias=bias)))
+
+
+def _as_filter(weight: Constant, channels: int, groups: int, dilation: Any, **options: Any) -> AnyLayer | None:
+    """A few fixed kernels that treat each channel alike, as a blur does."""
+    if weight.learned is not False or groups != channels or np.max(dilation) > 1 or weight.array.size > 256 * channels:
+        return None
+    kernels = weight.array.reshape(channels, -1, *weight.array.shape[2:])
+    if (kernels != kernels[0]).any():
+        return None
+    written = [[list(map(short, row)) for row in kernel] for kernel in kernels[0]]
+    return layer("filter", kernels=written, per_channel=channels > 1, **options)
 
 
 def same_padding(x: Tensor, kernel: Any, stride: Any, dilation: Any) -> tuple[tuple[int, int], ...]:
@@ -109,6 +122,14 @@ def reduction(graph: Graph, x: Tensor, kind: str, axes: Sequence[int], keep: boo
     else:
         raise Refused(f"it reduces axes {over} of a {list(x.shape)} tensor, but pools work over height and width")
     return result if keep else Tensor(result.op, result.index.squeeze(tuple(over)))
+
+
+def total(graph: Graph, x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    if x.ndim == 4 and [axis % 4 for axis in axes] == [x.channel_axis]:
+        y = on_channels(graph, x, x.channel_axis, layer("filter", kernels=[[[1.0]]]))
+        return y if keep else Tensor(y.op, y.index.squeeze(x.channel_axis))
+    means = reduction(graph, x, "avgpool", axes, keep)
+    return elementwise(graph, "mul", means, number(x.index.size / means.index.size))
 
 
 def batchnorm(graph: Graph, x: Tensor, eps: float, momentum: float, **weights: Operand | None) -> Tensor:

@@ -5,8 +5,9 @@ shuffle or an NHWC detour is understood however it was spelled.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
 from math import prod
 
 import numpy as np
@@ -26,6 +27,10 @@ class Tensor:
     op: Op
     index: Array
     """In the source's shape, for a batch of one: where each element lies in the flat CHW output of `op`."""
+    via: Shape = ()
+    """The last image or vector that it was reshaped to, which later moves may have been meant for."""
+    cut_from: "Tensor | None" = None
+    """Where `op` only drops pixels, its output as a view of its input: rows and columns are often cut one at a time."""
 
     @property
     def shape(self) -> Shape:
@@ -42,6 +47,11 @@ class Tensor:
     def is_plain(self, axis: int = 1) -> bool:
         """Whether this is just the layer's output, with its channels along `axis`."""
         return self.ndim > 1 and same(np.moveaxis(self.index, axis, 1), positions(self.op.shape))
+
+    def is_in_order(self) -> bool:
+        """Whether this is the layer's output, at most reshaped."""
+        everything = positions(self.op.shape)
+        return self.index.size == everything.size and same(self.index, everything.reshape(self.shape))
 
     @property
     def channel_axis(self) -> int:
@@ -75,15 +85,21 @@ def evaluate(layer: AnyLayer, x: Array) -> Array:
 
 def rearranged(graph: Graph, x: Tensor, index: Array) -> Tensor:
     """`x` with its elements moved. Where layers do just that, they are added."""
-    moved, shape = Tensor(x.op, index), x.op.shape
+    shape = x.op.shape
+    was_reshaped = x.ndim in (2, 4) and x.shape[0] == 1 and not x.is_plain() and x.is_in_order()
+    moved = Tensor(x.op, index, channels_last(x.shape[1:]) if was_reshaped else x.via)
     if not index.size or same(index, x.index) or x.op.spread or moved.is_plain() or moved.is_plain(-1):
         return moved
-    if index.ndim == len(shape) + 1 and len(index) == 1:
-        for axis in (1, 3)[: index.ndim // 2]:
-            wanted = np.moveaxis(index, axis, 1)
-            for steps in _candidates(shape, wanted):
-                if _gives(steps, shape, wanted):
-                    return whole(_chain(graph, x.op, steps), axis)
+    if (view := x.cut_from) and (both := rearranged(graph, view, view.index.ravel()[index])).op is not view.op:
+        return both
+    if index.ndim in (2, 4) and len(index) == 1 and not moved.is_in_order():
+        for start, axis in product(filter(None, (shape, moved.via)), (1, 3)[: index.ndim // 2]):
+            wanted, first = np.moveaxis(index, axis, 1), [] if start == shape else [_reshape(start)]
+            for steps in _candidates(start, wanted) if len(start) + 1 == index.ndim else ():
+                if _gives([*first, *steps], shape, wanted):
+                    result = whole(_chain(graph, x.op, [*first, *steps]), axis)
+                    is_cut = result.op.kind in ("crop", "maxpool")
+                    return replace(result, cut_from=Tensor(x.op, wanted)) if is_cut else result
     if index.shape == (1, prod(shape)) and len(shape) == 3:
         return Tensor(graph.add(layers.Flatten(), x.op), index)
     return moved
@@ -149,7 +165,7 @@ def arranged(graph: Graph, x: Tensor, axis: int = 1, exact: bool = False) -> Op:
     wanted, shape = np.moveaxis(x.index, axis, 1), x.op.shape
     flat, target = wanted.reshape(1, -1), channels_last(wanted.shape[1:])
     if flat.size == prod(shape):
-        in_order = np.array_equal(flat, positions(shape).reshape(1, -1))
+        in_order = Tensor(x.op, wanted).is_in_order()
         if in_order and not exact and wanted.ndim < 4 and target[-1] == shape[-1]:
             return x.op
         if in_order and wanted.ndim in (2, 4):

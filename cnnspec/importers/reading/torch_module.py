@@ -28,6 +28,9 @@ class TorchSource:
     """A module as a graph, and as something to run for the check."""
 
     def __init__(self, module: nn.Module, shape: Shape) -> None:
+        module = getattr(module, "_orig_mod", module)  # from torch.compile
+        if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            module = module.module
         _refuse_unless_traceable(module)
         self.graph = Graph(type(module).__name__, shape)
         self.graph.classes = {_parts(path): type(part).__name__ for path, part in module.named_modules()}
@@ -164,29 +167,30 @@ class TorchSource:
             theirs.stride(),
             theirs.storage_offset(),
         ):
-            if ours.numel() == max(each.meta["val"].numel() for each in self._aliases[node] if self._is_tensor(each)):
-                return new
+            return new
         return refused(
             self.graph, "it writes in place to a view, and another view is read after", [old, new], old.shape
         )
-
-    def _is_tensor(self, node: fx.Node) -> bool:
-        return isinstance(self._values[node], Tensor)
 
     def _account_for_state(self) -> None:
         """Refuses shared weights, and says which of the module's weights the spec lacks."""
         graph, state = self.graph, self._module.state
         owners: dict[str, Op] = {}
+        folded = []
         for op in graph.ops:
             for key, weight in op.weights.items():
-                for name in self._origins.get(weight.slot, ()):  # type: ignore[call-overload]
-                    if owners.setdefault(name, op) is not op and name in self._module.parameters:
+                for name in sorted(self._origins.get(weight.slot, ())):  # type: ignore[call-overload]
+                    if owners.setdefault(name, op) is not op and name in self._module.parameters and not op.problem:
                         op.problem = f"it uses {name} a second time, but layers cannot share weights"
-                        break
                 if weight.name and not np.array_equal(weight.array.squeeze(), state[weight.name].numpy().squeeze()):
                     # Under its old name, the module's own checkpoint would load and give wrong results.
                     op.weights[key] = weight._replace(name=f"{weight.name.removesuffix(f'.{key}')}_folded.{key}")
-                    graph.notes.append(f"{weight.name} is stored as the model uses it, under a name with `_folded`.")
+                    folded.append(weight.name)
+        if folded:
+            graph.notes.append(f"Stored as the model uses them, with `_folded` in the name: {listed(folded, most=4)}.")
+        learned = (weight for op in graph.ops for key, weight in op.weights.items() if not key.startswith("running"))
+        if fixed := [weight.name or "a constant" for weight in learned if weight.learned is False]:
+            graph.notes.append(f"Fixed in the source, but learned and counted as params here: {listed(fixed, most=4)}.")
         used = {prefix for name in owners for prefix in prefixes(name)}
         unused = [name for name in state if name in self._module.parameters and name not in owners]
         if parts := dict.fromkeys(next((p for p in prefixes(name) if p not in used), name) for name in unused):

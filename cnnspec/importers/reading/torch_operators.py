@@ -66,6 +66,8 @@ def convert(graph: Graph, name: str, given: dict[str, Any], shape: tuple[int, ..
         case "mean" | "amax":
             kind = "avgpool" if name == "mean" else "maxpool"
             return operations.reduction(graph, x, kind, given.get("dim") or (), given.get("keepdim", False))
+        case "sum":
+            return operations.total(graph, x, given.get("dim") or (), given.get("keepdim", False))
         case "max" if "dim" in given:
             return _without_indices(graph, operations.reduction(graph, x, "maxpool", [given["dim"]], given["keepdim"]))
 

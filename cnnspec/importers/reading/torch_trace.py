@@ -29,6 +29,7 @@ def in_eval_mode(module: nn.Module) -> Iterator[None]:
         with torch.no_grad():
             yield
     finally:
+        module.train(modes[0][1])  # A module's own `train` may do more than set the flag.
         for part, mode in modes:
             part.training = mode
 
@@ -79,7 +80,8 @@ class Traced:
             for path, part in self.module.named_modules():
                 hooks.enter_context(part.register_forward_pre_hook(partial(enter, path)))
                 hooks.enter_context(part.register_forward_hook(leave))
-            traced: fx.GraphModule = make_fx(run, pre_dispatch=True)(x.to(self.dtype, copy=True))
+            tracer = make_fx(run, pre_dispatch=True, _error_on_data_dependent_ops=False)  # `_Watcher` names these
+            traced: fx.GraphModule = tracer(x.to(self.dtype, copy=True))
         return traced
 
 
@@ -113,8 +115,6 @@ class _Watcher(TorchFunctionMode):
             return _marked(func(x, *args[1:], **kwargs), "lrn", start, args[1:], kwargs)
         if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.item, Tensor.__bool__):
             _marked(args[0], "escape", func.__name__)
-            with torch._C.DisableTorchFunction():
-                return func(*args, **kwargs)
         return func(*args, **kwargs)
 
 

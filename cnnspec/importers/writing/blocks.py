@@ -17,6 +17,9 @@ from cnnspec.syntax.tree import KEYWORDS
 ACT = "act"
 """The option that stands for which activation a step is."""
 _CONTAINERS = ("", "Sequential", "ModuleList", "ModuleDict", "Module", "Group")
+_RESERVED = {*LAYERS, *FUNCTIONS, *OPTION_WORDS, *KEYWORDS, ACT, "width", "channels", "classes", "x"}
+_MERGES = {"add": "skip", "concat": "joined", "mul": "gated"}
+_STRUCTURES = {"skip": "residual", "joined": "branches", "gated": "gate"}
 _SIZES = ("filters", "units", "groups", "start", "stop")
 _BY_POSITION = ("filters", "units", "kernel", "size", "start", "stop")
 _USUAL = {"stride": "1", "padding": "0", "dilation": "1", "groups": "1", "bias": "true"}
@@ -65,8 +68,8 @@ class Blocks:
         for step in steps:
             self._structure(step)
         self.definitions = self._choose(steps)
-        taken = {*LAYERS, *FUNCTIONS, *OPTION_WORDS, *KEYWORDS, ACT, "width", "channels", "classes", "x"}
-        for block in sorted(self.definitions, key=lambda block: (len(_labels(block)), -len(block.uses))):
+        taken: set[str] = set()
+        for block in sorted(self.definitions, key=lambda block: (len(set(_features(block.uses[0]))), -len(block.uses))):
             block.name = self._name(block, taken)
         for block in self.definitions:
             self._parameterise(block)
@@ -115,7 +118,7 @@ class Blocks:
             else:  # a plain sequence
                 is_block = times * len(inside) >= 6 and times > 1 and all(step.form == "layer" for step in inside)
             is_stage = sum(step.form == "scope" and step.label.isdigit() for step in inside) > 1 and not merges
-            if is_block and not is_stage and len(inside) > 1:
+            if is_block and not is_stage and (len(inside) > 1 or inside[0].form == "scope"):
                 blocks.append(block := Block(uses))
                 self.of |= {step: (block, index) for index, step in enumerate(uses)}
                 times = 1
@@ -126,25 +129,23 @@ class Blocks:
     def _name(self, block: Block, taken: set[str]) -> str:
         first = block.uses[0]
         inside = list(in_scope(first.bodies[0]))
-        name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z\d])(?=[A-Z][a-z])", "_", first.title).lower()
+        name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z\d])(?=[A-Z][a-z])", "_", first.title.replace("2d", "")).lower()
         if first.title in _CONTAINERS:
-            merges = {step.op.kind for step in inside if step.form != "scope"}
-            kinds = dict.fromkeys(step.op.kind.replace("batchnorm", "bn") for step in inside)
-            named = (
-                new for kind, new in (("add", "residual"), ("concat", "branches"), ("mul", "gate")) if kind in merges
-            )
+            merges = [_MERGES[step.op.kind] for step in inside if step.form != "scope" and step.op.kind in _MERGES]
+            kinds = [step.op.kind.replace("batchnorm", "bn") for step in inside]
             is_plain = all(step.form == "layer" for step in inside) and len(kinds) <= 3
-            name = next(named, "_".join(kinds) if is_plain else "unit")
+            varies = {step.op.kind for use in block.uses for step in use.bodies[0]} - {step.op.kind for step in inside}
+            name = _STRUCTURES[merges[-1]] if merges else "_".join(kinds) if is_plain and not varies else "unit"
         name = word(name).strip("_")
-        if name in taken or not name.isidentifier():
-            plain = next((other for other in self.definitions if other.name == name), None)
-            extra = [label for label in _labels(block) if plain and label not in _labels(plain)]
-            name = (
-                f"{name}_{extra[0]}" if extra else name if plain else f"{name}_unit" if name.isidentifier() else "unit"
-            )
+        plain = next((other for other in self.definitions if other.name in (name, f"{name}_unit")), None)
+        if not name.isidentifier() or (name in _RESERVED):
+            name = "unit" if name == "block" or not name.isidentifier() else f"{name}_unit"
+        if plain:
+            extra = (each for each in _features(first) if each not in _features(plain.uses[0]))
+            name = next((f"{name}_{each}" for each in extra if f"{name}_{each}" not in taken), name)
         if name in taken:
-            taken.add(f"{name}{'_' * name[-1].isdigit()}1")
-            return fresh(name, taken)
+            taken.add(f"{name}_v1")
+            return fresh(f"{name}_v", taken)
         taken.add(name)
         return name
 
@@ -179,33 +180,48 @@ class Blocks:
         if len(set(values)) == 1:
             return values[0], None
         if role == "padding" and (kernel := self.written.get((steps[0], "kernel"))) and kernel[1]:
-            if values == [str(int(size) // 2) if size.isdigit() else "" for size in columns["kernel"]]:
+            halves = [str(int(size) // 2) if size.isdigit() else "" for size in columns["kernel"]]
+            if values == halves:
                 return "{} // 2", kernel[1]
         related = [p for p in block.parameters if p.role == role or {p.role, role} <= {*_SIZES} - {"groups"}]
-        for parameter in sorted(related, key=lambda parameter: parameter.values != values):
-            if form := "{}" if parameter.values == values else role in _SIZES and _ratio(values, parameter.values):
-                return form, parameter
-        if role in _SIZES and values == _channels(block.uses):
-            block.channels = block.channels or Parameter("channels", values, name="channels")
-            return "{}", block.channels
+        if equal := next((parameter for parameter in related if parameter.values == values), None):
+            return "{}", equal
+        if role in _SIZES:
+            for parameter in related:
+                if factor := _factor(values, parameter.values):
+                    return f"{factor} * {{}}", parameter
+            if factor := _factor(values, _channels(block.uses)) == 1 or (
+                role != "filters" and _factor(_channels(block.uses), values)
+            ):
+                form = "{}" if factor == 1 else f"{{}} // {factor}"
+                if _channels(steps) == _channels(block.uses):
+                    return form.format("in.channels"), None
+                block.channels = block.channels or Parameter("channels", values, name="channels")
+                return form, block.channels
+            for parameter in related:
+                if factor := _factor(parameter.values, values):
+                    return f"{{}} // {factor}", parameter
         block.parameters.append(Parameter(role, values, label))
         return "{}", block.parameters[-1]
 
 
-def _labels(block: Block) -> list[str]:
-    return [step.label for step in in_scope(block.uses[0].bodies[0]) if step.label.isidentifier()]
+def _features(step: Step) -> list[str]:
+    """The labels, merges and blocks' classes within a step: what may tell it from another of its class."""
+    inner = [each for body in step.bodies for each in body]
+    own = [each.label for each in inner if each.label.isidentifier()]
+    own += [_MERGES[each.op.kind] for each in inner if each.form != "scope" and each.op.kind in _MERGES]
+    return own + [feature for each in inner for feature in _features(each)]
 
 
 def _channels(steps: list[Step]) -> list[str]:
     return [str(step.inputs[0].shape[-1]) for step in steps]
 
 
-def _ratio(values: list[str], base: list[str]) -> str | None:
-    pairs = [(int(value), int(other)) for value, other in zip(values, base, strict=True)]
-    value, other = max(pairs)
-    if other and all(a == b * (value // other) for a, b in pairs):
-        return f"{value // other} * {{}}"
-    return f"{{}} // {other // value}" if all(b == a * (other // value) for a, b in pairs) else None
+def _factor(values: list[str], base: list[str]) -> int:
+    """The whole number that each value is times its base, or 0."""
+    ratios = {divmod(int(a), int(b)) if int(b) else (0, 1) for a, b in zip(values, base, strict=True)}
+    factor, rest = ratios.pop()
+    return 0 if ratios or rest else factor
 
 
 def _name_parameters(block: Block) -> None:
@@ -218,7 +234,8 @@ def _name_parameters(block: Block) -> None:
         if parameter in sizes and parameter.values != out:
             name = "width" if sum(other.values != out for other in sizes) == 1 else ""
         if (not name or (counts[name] > 1 and parameter not in sizes)) and parameter.label.isidentifier():
-            name = f"{parameter.label[:100]}_{parameter.role}"
+            label = parameter.label[:100]
+            name = f"{parameter.role}{label[5:]}" if re.match(r"layer_\d", label) else f"{label}_{parameter.role}"
         parameter.name = fresh(name or "width", taken) if not name or name in taken else name
         taken.add(parameter.name)
     block.parameters.sort(key=lambda p: (p.role not in _BY_POSITION, p.default is not None))

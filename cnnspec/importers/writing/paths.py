@@ -1,15 +1,18 @@
 """Where each op stands: the scopes around it, and the label that it would like."""
 
-import os
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from cnnspec.importers.graph import Graph, Op
 from cnnspec.ir.names import path_problem
 from cnnspec.syntax.tree import KEYWORDS
 
+UNNAMED = "?"
+"""Starts a part of a path that the spec does not show."""
 _LONGEST_WORD = 60
 _ROLES = ("weight", "running_mean", "bias")
 
@@ -29,7 +32,14 @@ def word(text: str) -> str:
 
 
 def paths_of(graph: Graph) -> dict[Op, Path]:
-    wanted = {op: tuple(map(word, _wanted(op, graph))) for op in graph.ops}
+    users = Counter(weight.name for op in graph.ops for weight in op.weights.values())
+    wanted = {op: tuple(map(word, _wanted(op, graph, users))) for op in graph.ops}
+    readers: dict[Op, list[tuple[str, ...]]] = {}
+    for op in reversed(graph.ops):
+        if op.place.module is None and not op.weights:
+            wanted[op] = _common_start(readers.get(op, []))
+        for source in op.inputs:
+            readers.setdefault(source, []).append(wanted[op])
     if not graph.has_modules:
         wanted = _by_structure(graph, wanted)
     holders = {path[:end] for op, path in wanted.items() if op.weights for end in range(len(path))} | {()}
@@ -46,15 +56,17 @@ def paths_of(graph: Graph) -> dict[Op, Path]:
     return paths
 
 
-def _wanted(op: Op, graph: Graph) -> tuple[str, ...]:
-    """A weight's own name comes first, so that the source's checkpoint loads."""
-    module = op.place.module
+def _wanted(op: Op, graph: Graph, users: Counter[str]) -> tuple[str, ...]:
+    """A weight's own name comes first, so that the source's checkpoint loads. Exporters give equal weights one name."""
+    module = op.place.module or ()
     for role in _ROLES if graph.has_modules else ():
         if name := op.weights[role].name if role in op.weights else "":
             parts = tuple(name.split("."))
             if parts[-1] == role and len(parts) > 1:
-                return parts[:-1]
-            if op.kind == "scale" and parts[:-1] == module and (module or op.weights[role].learned):
+                return module if module and users[name] > 1 else parts[:-1]
+            if op.kind == "scale" and len(parts) == len(module) + 1 and (op.weights[role].learned or len(parts) > 1):
+                return (*module, parts[-1])
+            if op.weights[role].learned and len(parts) > 1 and op.kind == "scale":
                 return parts
     return module
 
@@ -63,27 +75,30 @@ def _by_structure(graph: Graph, names: dict[Op, tuple[str, ...]]) -> dict[Op, tu
     """For a source without modules: each stretch from a fork to its merge becomes one, named by its layers' prefix."""
     wanted = {op: name if op.weights else () for op, name in names.items()}
     stems: set[str] = set()
-    for count, ops in enumerate(_stretches(graph)):
+    for number, ops in enumerate(_stretches(graph)):
         weighted = [op for op in ops if op.weights]
         words = [names[op][0].split("_") for op in weighted if names[op]]
-        prefix = os.path.commonprefix(words) if len(words) > 1 else []
+        prefix = _common_start(words) if len(words) > 1 else ()
         stem = "_".join(prefix)
         if not stem or stem in stems or (stem,) in wanted.values():
-            prefix, stem = [], f"{UNNAMED}{count}"
+            prefix, stem = (), f"{UNNAMED}{number}"
         stems.add(stem)
-        graph.classes[stem,] = {"concat": "inception", "add": "residual"}.get(_last_merge(ops), "gated")
+        graph.classes[stem,] = _class_of(ops)
         for op in ops:
             rest = "_".join(names[op][0].split("_")[len(prefix) :]) if prefix and op.weights and names[op] else ""
             wanted[op] = (stem, word(rest)) if rest else (stem, UNNAMED) if op.weights else (stem,)
     return wanted
 
 
-UNNAMED = "?"
-"""Starts a part of a path that the spec does not show."""
+def _common_start(paths: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    return tuple(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False)))
 
 
-def _last_merge(ops: list[Op]) -> str:
-    return next(op.kind for op in reversed(ops) if len(op.inputs) > 1)
+def _class_of(ops: list[Op]) -> str:
+    merge = next(op for op in reversed(ops) if len(op.inputs) > 1)
+    if merge.kind == "concat":
+        return "inception" if set(merge.inputs) <= set(ops) else "dense_layer"
+    return "residual" if merge.kind == "add" else "gate"
 
 
 def _stretches(graph: Graph) -> list[list[Op]]:

@@ -1,0 +1,196 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from onnx import numpy_helper, parser
+
+import cnnspec
+from cnnspec import CallError, from_onnx
+from cnnspec.backends.onnx import run_onnx, to_onnx
+from cnnspec.data.weights import read_weights
+from cnnspec.verify import lively_input, lively_weights, relative_error
+from cnnspec.verify.strategies import specs
+
+CAFFE = Path(onnx.__file__).parent / "backend/test/data/light"
+
+
+def model(nodes, x="1,4,7,6", opset=13, **constants):
+    """A tuple is the shape of random weights. Initializers are also inputs, as in old files."""
+    result = parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> m (float[{x}] x) => (y) {{ {nodes} }}')
+    random = np.random.default_rng(0)
+    for name, value in constants.items():
+        array = random.normal(size=value) if isinstance(value, tuple) else np.array(value)
+        tensor = numpy_helper.from_array(array.astype(np.float32) if array.dtype.kind == "f" else array, name)
+        result.graph.initializer.append(tensor)
+        result.graph.input.append(onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+    return result
+
+
+def steps(source, **options):
+    """The imported model's steps on one line, once it has matched ONNX Runtime on a batch."""
+    text, weights = from_onnx(source, **options)
+    net = cnnspec.loads(text)
+    x = lively_input(net, 3, seed=5)
+    assert relative_error(cnnspec.to_numpy(net, weights)(x), run_onnx(source)(x)) < 1e-5
+    return " ".join(" ".join(line.partition("->")[0].split()) for line in text.partition("\n\n  ")[2].splitlines()[:-1])
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (
+            model(
+                """a = Transpose<perm=[0,3,1,2]>(x)  b = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(a, w)
+                c = Transpose<perm=[0,2,3,1]>(b)  d = Add(c, shift)  e = Reshape(d, flat)  f = Relu(e)
+                g = MatMul(f, m)  y = Add(g, bias)""",
+                "N,8,6,3",
+                w=(5, 3, 3, 3), shift=(5,), flat=[-1, 60], m=(60, 2), bias=(2,),
+            ),
+            "conv(5, 3, stride=2, padding=same) flatten relu fc(classes)",
+        ),
+        (
+            model('y = Conv<auto_pad="SAME_LOWER">(x, w)', w=(2, 4, 2, 2)),
+            "conv(2, 2, padding=[[1, 0], [1, 0]], bias=false)",
+        ),
+        (
+            model("a = Pad<pads=[0,0,1,1,0,0,1,1]>(x)  y = MaxPool<kernel_shape=[3,3]>(a)", opset=9),
+            "pad(1) maxpool(3, stride=1)",
+        ),
+        (
+            model("y = AveragePool<kernel_shape=[3,3], strides=[3,3], pads=[1,1,1,1]>(x)"),
+            "avgpool(3, padding=1, count_padding=false)",
+        ),
+        (
+            model(
+                "a = Conv(x, w)  b = Relu(a)  c = Mul(b, s)  y = Sub(c, t)", w=(3, 4, 1, 1), s=(3, 1, 1), t=(3, 1, 1)
+            ),
+            "conv(3, 1, bias=false) relu scale(bias=true)",
+        ),
+        (model("y = Softmax(x)", opset=9), "flatten softmax reshape(7x6x4)"),
+        (model("y = Upsample(x, s)", opset=9, s=[1.0, 1, 2, 3]), "upsample(2x3)"),
+        (model("y = DepthToSpace<blocksize=2>(x)", "1,8,3,3"), "channel_shuffle(4) pixel_shuffle(2)"),
+        (model("y = HardSigmoid(x)"), "normalize(0, 0.8333333) hardsigmoid"),
+        (model("y = Reshape(x, s)", "8,4,7,6", s=[8, 168]), "flatten"),
+        (model("y = Gemm<alpha=2.0, beta=0.5>(x, w, b)", "1,5", w=(5, 3), b=(1, 3)), "fc(classes)"),
+        (
+            model('y = ConvTranspose<auto_pad="SAME_UPPER", strides=[2,2]>(x, w)', w=(4, 2, 3, 3)),
+            "deconv(2, 3, stride=2, padding=[[0, 1], [0, 1]], bias=false)",
+        ),
+    ],
+)
+def test_forms_from_other_frameworks(source, expected):
+    assert steps(source) == expected
+
+
+def test_open_sizes_must_be_given():
+    source = model("y = Relu(x)", "N,3,H,W")
+    with pytest.raises(CallError, match=r"takes \?x\?x3, so give the sizes"):
+        from_onnx(source)
+    with pytest.raises(CallError, match="not 9x9x1"):
+        from_onnx(source, "9x9x1")
+    assert steps(source, input="9x9x3") == "relu"
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (model("y = Relu(x)", opset=8), "has opset 8"),
+        (model("y = Relu(x)", "1,4,9"), "has 3 axes"),
+        (model("y = Relu(z)"), "reads z, which nothing before it gives"),
+        (model("y = Conv(x, w)", w=(2, 3, 1, 1)), r"its weight is \[2, 3, 1, 1\]"),
+        (model("y = Conv(x, w)", w=np.full((2, 4, 1, 1), np.nan)), "NaNs or infinities in conv1.weight"),
+        (model('y = Resize<mode="cubic">(x, "", s)', s=[1.0, 1, 2, 2]), "no cubic mode"),
+        (model('y = Upsample<mode="linear">(x, s)', opset=9, s=[1.0, 1, 2, 2]), "asymmetric grid"),
+        (model("y = Add(x, c)", c=(4, 7, 6)), "one number for each channel"),
+        (model("y = custom.Relu(x)"), "Relu y: no layer computes it"),
+        (
+            model("a = Sin(x)  b = MaxPool<kernel_shape=[2,2], dilations=[2,2]>(a)  y = LRN<size=4>(b)"),
+            "3 nodes\n  Sin a: .*\n  MaxPool b: .*dilation\n  LRN y: .*must be odd",
+        ),
+    ],
+)
+def test_refusals(source, message):
+    with pytest.raises(CallError, match=message):
+        from_onnx(source)
+
+
+def round_trip(net):
+    weights, x = lively_weights(net), lively_input(net).astype(np.float64)
+    text, imported = from_onnx(to_onnx(net, weights))
+    again = cnnspec.loads(text)
+    assert relative_error(cnnspec.to_numpy(again, imported)(x), cnnspec.to_numpy(net, weights)(x)) < 1e-4
+    return again
+
+
+@settings(max_examples=100)
+@given(specs())
+def test_generated_specs_survive_export_then_import(text):
+    round_trip(cnnspec.loads(text))
+
+
+@pytest.mark.parametrize("name", ["lenet5", "resnet18", "mobilenet_v2"])
+def test_the_zoo_keeps_its_names_and_input(name):
+    again = round_trip(net := cnnspec.load(f"zoo:{name}", input="32x32x3"))
+    assert (again.state_shapes, again.input, again.macs) == (net.state_shapes, net.input, net.macs)
+
+
+@pytest.mark.parametrize("path", sorted(CAFFE.glob("*.onnx")), ids=lambda path: path.stem)
+def test_graphs_from_caffe(path):
+    if path.stem not in ("light_inception_v1", "light_shufflenet") and not os.environ.get("CNNSPEC_LONG"):
+        pytest.skip("set CNNSPEC_LONG=1")
+    text = from_onnx(path)[0]
+    assert text.count("\n") < 100
+    assert path.stem != "light_inception_v1" or "inception_3a: inception(64, 96, 128, 16, 32, 32)" in text
+
+
+@pytest.fixture
+def lenet():
+    return to_onnx(net := cnnspec.load("zoo:lenet5"), lively_weights(net))
+
+
+def test_weights_beside_the_file(cli, lenet):
+    Path("models").mkdir()
+    onnx.save(lenet, "models/m.onnx", save_as_external_data=True, location="m.data")
+    assert cli("import", "models/m.onnx", "-o", "a.cnn").exit_code == 0
+    assert cli("verify", "a.cnn", "--weights", "a.safetensors", "--against", "models/m.onnx").exit_code == 0
+    for damage in (lambda: os.truncate("models/m.data", 5000), Path("models/m.data").unlink):
+        damage()
+        result = cli("import", "models/m.onnx", "-o", "b.cnn")
+        assert (result.exit_code, "m.data beside it, which is missing or cut short" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("content", [0, 1, 30, 0.5, -1, b"hello\n", b"PK\x03\x04", b"\x89PNG\r\n\x1a\n"])
+def test_a_broken_file_writes_nothing(cli, lenet, content):
+    whole = lenet.SerializeToString()
+    content = content if isinstance(content, bytes) else whole[: len(whole) // 2 if content == 0.5 else content]
+    Path("m.onnx").write_bytes(content)
+    result = cli("import", "m.onnx", "-o", "m.cnn")
+    assert result.exit_code == 2
+    assert result.stderr.startswith("error: m.onnx is ")
+    assert [path.name for path in Path().iterdir()] == ["m.onnx"]
+
+
+@pytest.mark.parametrize("existing", ["m.cnn", "m.safetensors"])
+def test_neither_file_is_overwritten_without_force(cli, lenet, existing):
+    onnx.save(lenet, "m.onnx")
+    Path(existing).write_text("mine")
+    assert cli("import", "m.onnx", "-o", "m.cnn").exit_code == 2
+    assert {path.name for path in Path().iterdir()} == {"m.onnx", existing}
+    assert Path(existing).read_text() == "mine"
+    assert cli("import", "m.onnx", "-o", "m.cnn", "--force", "--mean", "0.5", "--std", "1,2,3").exit_code == 0
+    assert cnnspec.load("m.cnn").input.std == (1, 2, 3)
+    assert read_weights("m.safetensors").keys() == cnnspec.load("zoo:lenet5").state_shapes.keys()
+
+
+def test_a_module_with_its_checkpoint(cli):
+    from cnnspec.data.weights import save_weights
+
+    assert cli("compile", "zoo:lenet5", "-o", "net.py").exit_code == 0
+    save_weights("w.safetensors", weights := lively_weights(cnnspec.load("zoo:lenet5")))
+    assert (
+        cli("import", "net.py:lenet5", "--input", "32x32x3", "--weights", "w.safetensors", "-o", "m.cnn").exit_code == 0
+    )
+    np.testing.assert_equal(read_weights("m.safetensors"), weights)

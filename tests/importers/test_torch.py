@@ -1,0 +1,245 @@
+import copy
+import os
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch import nn
+
+import cnnspec
+from cnnspec import CallError, from_torch
+from cnnspec.importers.reading import torch_operators
+from cnnspec.syntax.formatter import format_text
+from cnnspec.verify import lively_input, relative_error
+
+
+class Net(nn.Module):
+    def __init__(self, forward, **parts):
+        super().__init__()
+        self.function = forward
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def conv(inputs=4, filters=4):
+    return nn.Conv2d(inputs, filters, 3, padding=1)
+
+
+def imported(module, size="8x6x4"):
+    """The spec loaded with the module's own state_dict must give the module's results, on a batch."""
+    text, weights = from_torch(module, size)
+    net = cnnspec.loads(text)
+    assert format_text(text) == text
+    x = lively_input(net, 2, seed=5)
+    with torch.no_grad():
+        want = module.eval()(torch.tensor(x))
+    state = module.state_dict()
+    for given in (weights, state) if "# " not in text else (weights,):
+        assert relative_error(cnnspec.to_numpy(net, given)(x), want) < 1e-4
+    return text, net
+
+
+def shuffle(_, x):
+    n, c, h, w = x.size()
+    return x.view(n, 2, c // 2, h, w).transpose(1, 2).contiguous().view(n, -1, h, w)
+
+
+def plus_equals(_, x):
+    y = torch.tanh(x)
+    y += x
+    return y.relu_()
+
+
+def written_through_an_alias(_, x):
+    y = torch.tanh(x)
+    y.contiguous().view_as(y).relu_()
+    return y
+
+
+def layer_norm(_, x):
+    mean = x.mean(1, keepdim=True)
+    return (x - mean) / torch.sqrt((x - mean).pow(2).mean(1, keepdim=True) + 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("forward", "kinds"),
+    [
+        (lambda _, x: F.max_pool2d(F.relu(x), 2).view(x.size(0), -1), "relu maxpool flatten"),
+        (lambda _, x: x.mean((2, 3)), "global_avgpool flatten"),
+        (lambda _, x: x.flatten(2).mean(-1), "global_avgpool flatten"),
+        (lambda _, x: x.permute(0, 2, 3, 1).mean((1, 2)), "global_avgpool flatten"),
+        (lambda _, x: x.mean(3).mean(2), "adaptive_avgpool global_avgpool flatten"),
+        (lambda _, x: x.amax((2, 3), keepdim=True), "global_maxpool"),
+        (
+            lambda _, x: x * x.mean((2, 3)).sigmoid()[..., None, None].expand_as(x),
+            "global_avgpool sigmoid identity mul",
+        ),
+        (lambda _, x: x + x.mean((2, 3), keepdim=True), "identity global_avgpool upsample add"),
+        (lambda _, x: torch.cat(x.chunk(2, 1)[::-1], 1), "slice slice concat"),
+        (lambda _, x: x.split([1, 3], dim=1)[1][:, :, 1:-1, 1:-1], "slice crop"),
+        (lambda _, x: x[:, :, 1:, :-2], "pad crop"),
+        (lambda _, x: x[:, :, ::2, ::2], "maxpool"),
+        (shuffle, "channel_shuffle"),
+        (plus_equals, "tanh identity add relu"),
+        (written_through_an_alias, "tanh relu"),
+        (layer_norm, "layernorm"),
+        (lambda _, x: x * torch.sigmoid(x), "silu"),
+        (lambda _, x: x * F.relu6(x + 3) / 6, "hardswish"),
+        (lambda _, x: 0.5 * x * (1 + torch.erf(x / 2**0.5)), "gelu"),
+        (lambda _, x: torch.max(x, 0.1 * x), "leaky_relu"),
+        (lambda _, x: x.clamp(0, 6), "relu6"),
+        (lambda _, x: (x / 255 - 0.5) / torch.tensor([1.0, 2, 3, 4]).view(1, 4, 1, 1), "normalize"),
+        (lambda _, x: x - x.tanh(), "identity tanh filter add"),
+        (lambda _, x: F.local_response_norm(x, 3, k=2.0), "lrn"),
+        (lambda _, x: F.interpolate(x, size=(16, 18), mode="bilinear", align_corners=True), "upsample"),
+        (lambda _, x: F.max_pool2d(F.pad(x, (0, 1, 0, 1), value=-torch.inf), 3, 2), "maxpool"),
+        (lambda _, x: F.conv2d(x, torch.ones(4, 1, 3, 3) / 9, groups=4), "filter"),
+        (lambda m, x: x + F.dropout(x, 0.2, m.training), "identity dropout add"),
+        (lambda _, x: x.relu() if x.shape[2] > 7 else x.tanh(), "relu"),
+    ],
+)
+def test_functional_forms(forward, kinds):
+    assert sorted(node.kind for node in imported(Net(forward))[1].layers) == sorted(kinds.split())
+
+
+def test_convnext_block():
+    block = torchvision.models.convnext.CNBlock(4, layer_scale=1e-6, stochastic_depth_prob=0.1)
+    text, net = imported(block)
+    assert "layer_scale: scale(1e-6) dropout(0.1, per=sample)" in text
+    assert net.params == sum(parameter.numel() for parameter in block.parameters())
+
+
+def test_a_long_skip_and_several_outputs():
+    def forward(m, x):
+        skip = m.enc(x).relu()
+        up = m.up(m.mid(F.max_pool2d(skip, 2)).relu()).relu()
+        return m.head(torch.cat([skip, up], 1)), skip
+
+    text, _ = imported(Net(forward, enc=conv(), mid=conv(), up=nn.ConvTranspose2d(4, 4, 2, 2), head=conv(8)))
+    assert "concat(skip1, in)" in text
+    assert "output(head, skip1)" in text
+
+
+def test_names_that_a_label_cannot_hold():
+    module = nn.Sequential()
+    for name in ("input", "class", "_hidden", "a b\n}"):
+        module.add_module(name, conv())
+    assert list(cnnspec.loads(from_torch(module, "8x6x4")[0]).nodes) == ["input_", "class_", "hidden", "a_b__"]
+
+
+def test_a_computed_weight_does_not_keep_its_name():
+    def forward(m, x):
+        return F.conv2d(x, m.conv.weight - m.conv.weight.mean(), m.conv.bias)
+
+    assert list(imported(Net(forward, conv=conv()))[1].nodes) == ["conv_folded"]
+
+
+def test_unused_weights_are_named():
+    text, _ = imported(Net(lambda m, x: m.aux(x) if m.training else m.main(x), main=conv(), aux=conv()))
+    assert text.startswith("# Left out, since no output uses them in eval mode: aux.")
+
+
+def test_the_module_is_left_as_found():
+    module = nn.Sequential(conv(), nn.BatchNorm2d(4), nn.Dropout(), nn.BatchNorm2d(4).eval()).half()
+    before, seed = copy.deepcopy(module.state_dict()), torch.get_rng_state()
+    text, weights = from_torch(module, "8x6x4")
+    for array in weights.values():
+        array += 1
+    assert "dropout" in text
+    assert [part.training for part in module] == [True, True, True, False]
+    assert not any(part._forward_hooks or part._forward_pre_hooks for part in module.modules())
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+    assert torch.equal(seed, torch.get_rng_state())
+
+
+def write_to_a_slice(_, x):
+    y = x.tanh()
+    y[:, :2] *= 2
+    return y
+
+
+@pytest.mark.parametrize(
+    ("forward", "message"),
+    [
+        (lambda m, x: m.conv(m.conv(x)), r"conv2d in conv \(Conv2d\): it uses conv.weight a second time"),
+        (lambda _, x: F.gelu(x, approximate="tanh"), "tanh approximation"),
+        (lambda _, x: x.clamp(0, 5.99), "clips to another range"),
+        (lambda _, x: x.clamp(-1000, 1000), "clips to another range"),
+        (lambda _, x: x - x.mean(0, keepdim=True), "across the batch"),
+        (lambda _, x: x.transpose(2, 3), "in an order that no layer gives"),
+        (lambda _, x: x.softmax(3), "in an order that no layer gives"),
+        (lambda _, x: F.interpolate(x, scale_factor=1.5), "whole factors"),
+        (lambda _, x: F.dropout(x), "even outside training"),
+        (lambda _, x: x if x.sum() > 0 else -x, "out into Python"),
+        (lambda _, x: x + torch.from_numpy(x.numpy().mean((2, 3), keepdims=True)), "out into Python"),
+        (lambda _, x: x.half().float(), "changes the type"),
+        (write_to_a_slice, "writes in place to a view"),
+        (lambda _, x: x.view(1, 7), "running Net on a 8x6x4 input failed"),
+        (
+            lambda _, x: F.max_pool2d(x.sin(), 2, 1, 0, 2).relu().cos(),
+            "3 nodes\n  sin in .*\n  max_pool2d in .*\n  cos in",
+        ),
+    ],
+)
+def test_refusals(forward, message):
+    with pytest.raises(CallError, match=message):
+        from_torch(Net(forward, conv=conv()), "8x6x4")
+
+
+def test_the_check_sees_into_a_residual_branch_that_starts_at_zero(monkeypatch):
+    module = Net(lambda m, x: x + m.bn(m.conv(x).tanh()), conv=conv(), bn=nn.BatchNorm2d(4))
+    nn.init.zeros_(module.bn.weight)
+    from_torch(module, "8x6x4")
+    real = torch_operators.layer
+    monkeypatch.setattr(
+        torch_operators, "layer", lambda kind, **options: real(kind.replace("tanh", "sigmoid"), **options)
+    )
+    with pytest.raises(CallError, match="with random weights, the spec's output 1 differs"):
+        from_torch(module, "8x6x4")
+
+
+def test_the_check_sees_past_a_signal_that_dies_out(monkeypatch):
+    module = nn.Sequential(nn.Tanh(), *(part for _ in range(24) for part in (conv(), nn.ReLU())), conv())
+    from_torch(module, "8x6x4")
+    real = torch_operators.layer
+    monkeypatch.setattr(
+        torch_operators, "layer", lambda kind, **options: real(kind.replace("tanh", "sigmoid"), **options)
+    )
+    with pytest.raises(CallError, match="with random weights"):
+        from_torch(module, "8x6x4")
+
+
+def test_resnet50_reads_like_a_spec():
+    text, net = imported(torchvision.models.resnet50(), "32x32x3")
+    assert text.count("\n") < 80
+    assert "layer3: { bottleneck_downsample(256, stride=2) repeat 5 { bottleneck(256) } }" in text
+    assert net.params == 25_557_032
+    assert cnnspec.loads(text, classes=10).output_shapes == ((10,),)
+
+
+@pytest.mark.parametrize("name", ["shufflenet_v2_x0_5", "mobilenet_v3_small"])
+def test_small_models(name):
+    module = torchvision.models.get_model(name)
+    text, net = imported(module, "32x32x3")
+    assert "repeat" in text
+    assert net.params == sum(parameter.numel() for parameter in module.parameters())
+
+
+@pytest.mark.skipif(not os.environ.get("CNNSPEC_LONG"), reason="set CNNSPEC_LONG=1")
+@pytest.mark.parametrize(
+    "name",
+    ["alexnet", "vgg16", "resnet50", "resnext50_32x4d", "mobilenet_v2", "googlenet", "inception_v3", "regnet_y_400mf"],
+)
+def test_torchvision_directly_and_through_onnx(name, tmp_path):
+    options = {"init_weights": False, "transform_input": True} if name in ("googlenet", "inception_v3") else {}
+    module, size = torchvision.models.get_model(name, **options).eval(), 299 if name == "inception_v3" else 224
+    x = torch.randn(1, 3, size, size)
+    torch.onnx.export(module, (x,), tmp_path / "m.onnx", dynamo=True)
+    for text, weights in (from_torch(module, [size, size, 3]), cnnspec.from_onnx(tmp_path / "m.onnx")):
+        got = cnnspec.to_numpy(cnnspec.loads(text), weights)(np.asarray(x))
+        assert relative_error(got, module(x)) < 1e-4
