@@ -13,19 +13,18 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from cnnspec.backends.numpy import apply_layer
 from cnnspec.backends.numpy.views import Array
 from cnnspec.backends.torch import true_float32
 from cnnspec.diagnostics import CallError
-from cnnspec.ir import Network, Node
+from cnnspec.ir import Network
 from cnnspec.verify.callables import load_callable, users_code
-from cnnspec.verify.comparison import as_arrays, compare
-from cnnspec.verify.lively import run_layers
-from cnnspec.verify.pairing import Misfit, give_weights, has_same_names
+from cnnspec.verify.comparison import as_arrays
+from cnnspec.verify.glimpses import SAME, Glimpse, glimpses_of
+from cnnspec.verify.pairing import give_weights, has_same_names
 from cnnspec.verify.trial import FLOAT32_TOLERANCE, LOOSEST_TOLERANCE, Result, Trial
 
-_SAMPLED = 4096
-_Glimpse = tuple[tuple[int, ...], Array]
+_MOST_ONNX_BYTES = 2 * 10**9
+"""A model that is changed in memory has to fit one protobuf message."""
 
 
 class Rival:
@@ -37,37 +36,26 @@ class Rival:
     def run(self, x: Array) -> Any:
         raise NotImplementedError
 
-    def glimpses(self, x: Array) -> list[_Glimpse]:
+    def glimpses(self, x: Array) -> list[Glimpse]:
         """Of everything that it computes on the way, as far as that can be watched."""
         raise NotImplementedError
 
     def check(self, trial: Trial) -> Result:
         outputs = as_arrays(self.run(trial.x))
-        if len(outputs) == len(trial.reference):  # Nx1x1xC and NxC are the same answer.
-            pairs = zip(outputs, trial.reference, strict=True)
-            outputs = [got.reshape(want.shape) if _squeezed(got) == _squeezed(want) else got for got, want in pairs]
-        result = trial.judge(outputs)
-        result = replace(result, allowed=min(result.allowed, LOOSEST_TOLERANCE))  # No float64 check stands behind it.
+        for index, (got, want) in enumerate(zip(outputs, trial.reference, strict=False)):
+            if got.squeeze().shape == want.squeeze().shape:  # 1x1xC and C are the same answer.
+                outputs[index] = got.reshape(want.shape)
+        result = trial.judge(outputs, loosest=LOOSEST_TOLERANCE)  # No float64 check stands behind this one.
         if result.ok or result.layer is None:
             return result
         return self._at_first_layer(trial, result)
 
     def _at_first_layer(self, trial: Trial, result: Result) -> Result:
         """A layer that the rival fused with the next has no twin there, so it counts as right if a later one is."""
-        theirs: dict[tuple[int, ...], list[Array]] = {}
-        for shape, values in self.glimpses(trial.x[:1]):
-            theirs.setdefault(shape, []).append(values)
-        errors: dict[str, float] = {}
-
-        def measured(node: Node, *inputs: Array) -> Array:
-            y = apply_layer(node, trial.weights, *inputs)
-            shape, values = _glimpse(y)
-            errors[node.name] = min((compare(twin, values).error for twin in theirs.get(shape, ())), default=math.inf)
-            return y
-
-        net = trial.up_to(str(result.layer)).net
-        run_layers(net, trial.x[:1].astype(np.float64), measured)
-        right = {name for name, error in errors.items() if error <= FLOAT32_TOLERANCE / 4}
+        trial = trial.up_to(str(result.layer))
+        net, ours, theirs = trial.net, glimpses_of(trial), self.glimpses(trial.x[:1])
+        errors = {name: min(map(ours[name].distance, theirs), default=math.inf) for name in net.nodes}
+        right = {name for name, error in errors.items() if error <= SAME}
         for node in reversed(net.layers):
             right.update(node.inputs if node.name in right else ())
         first = next((node for node in net.layers if node.name not in right), None)
@@ -95,7 +83,7 @@ class _Function(Rival):
             raise CallError(f"{self.name} must return tensors or arrays, not a {type(result).__name__} like this one")
         return outputs
 
-    def glimpses(self, x: Array) -> list[_Glimpse]:
+    def glimpses(self, x: Array) -> list[Glimpse]:
         watching = _Watching()
         with watching:
             self.run(x)
@@ -110,11 +98,8 @@ class _Module(_Function):
     def check(self, trial: Trial) -> Result:
         self.device = trial.device
         self._module.eval().to(trial.device, torch.float32)
-        if not self._keeps_own_weights:
-            try:
-                give_weights(self._module, trial.net, trial.weights, lambda: self.run(trial.x[:1]))
-            except Misfit as misfit:
-                return Result(math.inf, FLOAT32_TOLERANCE, misfit.detail, misfit.layer)
+        if not self._keeps_own_weights and (misfit := give_weights(self._module, trial, lambda: self.run(trial.x[:1]))):
+            return Result(math.inf, FLOAT32_TOLERANCE, misfit.detail, misfit.layer)
         return super().check(trial)
 
 
@@ -128,18 +113,21 @@ class _Onnx(Rival):
     def run(self, x: Array) -> Any:
         return self._model(x)
 
-    def glimpses(self, x: Array) -> list[_Glimpse]:
+    def glimpses(self, x: Array) -> list[Glimpse]:
         import onnx
 
         from cnnspec.backends.onnx import run_onnx
 
-        model = onnx.shape_inference.infer_shapes(onnx.load(self.name))
+        model = onnx.load(self.name)
+        if sum(tensor.ByteSize() for tensor in model.graph.initializer) > _MOST_ONNX_BYTES:
+            return []
+        model = onnx.shape_inference.infer_shapes(model)
         graph, given = model.graph, model.graph.input[0].type.tensor_type
         batch = given.shape.dim[0].dim_value if given.shape.dim else 0
         inner = [value for value in graph.value_info if value.type.tensor_type.elem_type == given.elem_type]
         graph.output.extend(inner)
         everything = as_arrays(run_onnx(model)(np.repeat(x, batch or 1, axis=0)))
-        return [_glimpse(y[:1]) for y in everything if y.ndim and y.size]
+        return [Glimpse.of(y[:1]) for y in everything if y.ndim and y.size]
 
 
 def rival_of(against: object, net: Network, has_weights: bool) -> Rival:
@@ -171,22 +159,12 @@ class _Watching(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.glimpses: list[_Glimpse] = []
+        self.glimpses: list[Glimpse] = []
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Iterable[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor) and result.is_floating_point() and result.numel() and func is not torch.tensor:
-            self.glimpses.append(_glimpse(result.float().numpy(force=True)))
+            self.glimpses.append(Glimpse.of(result))
         return result
-
-
-def _squeezed(y: Array) -> tuple[int, ...]:
-    return y.squeeze().shape
-
-
-def _glimpse(y: Array) -> _Glimpse:
-    """A shape, and the values at some places that depend only on the shape."""
-    places = np.random.default_rng(0).integers(y.size, size=_SAMPLED) if y.size > _SAMPLED else np.arange(y.size)
-    return _squeezed(y), y.flat[places]

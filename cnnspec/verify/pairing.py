@@ -1,23 +1,24 @@
-"""Gives a network's weights to someone else's PyTorch module: by name if the names agree, else in running order."""
+"""Gives a network's weights to someone else's PyTorch module: by name if the names agree, else as it runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from cnnspec.data.weights import Weights
 from cnnspec.ir import Network, Node
+from cnnspec.verify.glimpses import SAME, Glimpse, glimpses_of
+from cnnspec.verify.trial import Trial
 
-_STATE = ("weight", "bias", "running_mean", "running_var")
+_STATISTICS = ("running_mean", "running_var")
 
 
-class Misfit(Exception):
+class Misfit(NamedTuple):
     """The module has no place for a layer's weights, or has weights that no layer fills."""
 
-    def __init__(self, layer: str | None, detail: str) -> None:
-        self.layer, self.detail = layer, detail
+    layer: str | None
+    detail: str
 
 
 def has_same_names(module: nn.Module, net: Network) -> bool:
@@ -25,45 +26,78 @@ def has_same_names(module: nn.Module, net: Network) -> bool:
     return module.state_dict().keys() >= net.state_shapes.keys()
 
 
-def give_weights(module: nn.Module, net: Network, weights: Weights, run: Callable[[], object]) -> None:
-    nodes = [node for node in net.layers if node.state_shapes]
-    parts: list[tuple[str, nn.Module]]
-    if has_same_names(module, net):
-        everything = dict(module.named_modules(remove_duplicate=False))
-        parts = [(node.name, everything[node.name]) for node in nodes]
+def give_weights(module: nn.Module, trial: Trial, run: Callable[[], object]) -> Misfit | None:
+    """`run` runs the module on the trial's first sample."""
+    pairing = _Pairing(trial)
+    if has_same_names(module, trial.net):
+        run()  # A lazy layer has no shape before.
+        parts = dict(module.named_modules(remove_duplicate=False))
+        for node in list(pairing.left):
+            pairing.fill(node.name, parts[node.name], [node])
+    elif isinstance(module, torch.jit.ScriptModule):  # It takes no hooks.
+        for name, part in module.named_modules():
+            if _state(part):
+                pairing.fill(name, part, pairing.left)
     else:
-        parts = _in_running_order(module, run)
-    for node, part in zip_longest(nodes, parts):
-        if node is None:
-            raise Misfit(None, f"its {part[0]} has weights, but every layer of the spec that has any came before it")
-        if part is None:
-            raise Misfit(node.name, "it runs no further layer that has weights")
-        _fill(node, part[0], part[1], weights)
+        _fill_while_running(module, pairing, glimpses_of(trial), run)
+    if pairing.left and not pairing.misfit:
+        return Misfit(pairing.left[0].name, "it runs no further layer that has weights")
+    return pairing.misfit
+
+
+class _Pairing:
+    def __init__(self, trial: Trial) -> None:
+        self.left = [node for node in trial.net.layers if node.state_shapes]
+        self.misfit: Misfit | None = None
+        self._weights = trial.weights
+
+    def fill(self, name: str, part: nn.Module, candidates: list[Node]) -> None:
+        """With the weights of the first candidate that has its shapes."""
+        state = _state(part)
+        for node in candidates:
+            if _squeezed(own := self._own(node)) == _squeezed(state):
+                with torch.no_grad():
+                    for key, tensor in state.items():
+                        tensor.copy_(torch.tensor(own[key]).reshape(tensor.shape))
+                self.left.remove(node)
+                return
+        theirs = f"its {name or type(part).__name__} has {_described(state)}"
+        if candidates:
+            misfit = Misfit(candidates[0].name, f"the spec has {_described(self._own(candidates[0]))}, but {theirs}")
+        else:
+            misfit = Misfit(None, f"{theirs}, but the spec has no further layer with weights")
+        self.misfit = self.misfit or misfit
+
+    def _own(self, node: Node) -> dict[str, Any]:
+        return {key.rpartition(".")[2]: self._weights[key] for key in node.state_shapes}
+
+
+def _fill_while_running(
+    module: nn.Module, pairing: _Pairing, ours: Mapping[str, Glimpse], run: Callable[[], object]
+) -> None:
+    """A part is paired with a layer that gets the same input, so branches may run in any order. Else, with the next."""
+    names = {part: name for name, part in module.named_modules() if _state(part)}
+
+    def fill(part: nn.Module, inputs: tuple[Any, ...]) -> None:
+        if part in names:
+            given = [Glimpse.of(x) for x in inputs[:1] if isinstance(x, Tensor)]
+            twins = [node for node in pairing.left if any(ours[node.inputs[0]].distance(x) <= SAME for x in given)]
+            pairing.fill(names.pop(part), part, twins or pairing.left)
+
+    with ExitStack() as hooks:
+        for part in names:
+            hooks.enter_context(part.register_forward_pre_hook(fill))
+        run()
 
 
 def _state(part: nn.Module) -> dict[str, Tensor]:
-    own = dict(part.named_parameters(recurse=False))
-    return own | {key: buffer for key, buffer in part.named_buffers(recurse=False) if key in _STATE}
+    statistics = {key: buffer for key, buffer in part.named_buffers(recurse=False) if key in _STATISTICS}
+    return {**dict(part.named_parameters(recurse=False)), **statistics}
 
 
-def _in_running_order(module: nn.Module, run: Callable[[], object]) -> list[tuple[str, nn.Module]]:
-    names = {part: name for name, part in module.named_modules() if _state(part)}
-    if isinstance(module, torch.jit.ScriptModule):  # It takes no hooks.
-        return [(name, part) for part, name in names.items()]
-    order: dict[nn.Module, None] = {}
-    with ExitStack() as hooks:
-        for part in names:
-            hooks.enter_context(part.register_forward_hook(lambda part, *_: order.setdefault(part)))
-        run()
-    return [(names[part] or type(part).__name__, part) for part in order]
+def _squeezed(state: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {key: tuple(values.squeeze().shape) for key, values in state.items()}
 
 
-def _fill(node: Node, name: str, part: nn.Module, weights: Weights) -> None:
-    state, own = _state(part), {key.rpartition(".")[2]: weights[key] for key in node.state_shapes}
-    theirs = {key: tensor.squeeze().shape for key, tensor in state.items()}
-    if theirs != {key: array.squeeze().shape for key, array in own.items()}:
-        here, there = (", ".join(f"{key} {list(x.shape)}" for key, x in each.items()) for each in (own, state))
-        raise Misfit(node.name, f"the spec has {here}, but its {name} has {there}")
-    with torch.no_grad():
-        for key, tensor in state.items():
-            tensor.copy_(torch.tensor(own[key]).reshape(tensor.shape))
+def _described(state: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key} {list(values.shape)}" for key, values in state.items())

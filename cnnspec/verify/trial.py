@@ -1,6 +1,7 @@
 """A network with its weights and an input, the float64 reference for them, and how close float32 has to come."""
 
 import math
+import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -71,7 +72,7 @@ class Trial:
     def reference(self) -> list[Array]:
         return as_arrays(to_numpy(self.net, self.weights)(self.x.astype(np.float64)))
 
-    def judge(self, result: Any, samples: int | None = None) -> Result:
+    def judge(self, result: Any, samples: int | None = None, loosest: float = sys.float_info.max) -> Result:
         """Holds float32 outputs, for the first `samples` of the input or for all of it, against the reference."""
         outputs = as_arrays(result)
         if len(outputs) != len(self.reference):
@@ -81,7 +82,7 @@ class Trial:
         for index, (name, got, want) in enumerate(zip(self.net.outputs, outputs, self.reference, strict=True)):
             error, detail = compare(got, want[:samples], _scale(want))
             allowed = self._tolerances[index] if FLOAT32_TOLERANCE < error < math.inf else FLOAT32_TOLERANCE
-            results.append(Result(error, allowed, detail, name))
+            results.append(Result(error, min(allowed, loosest), detail, name))
         return worst(*results)
 
     @cached_property

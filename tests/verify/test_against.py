@@ -164,3 +164,28 @@ def test_loading_leaves_the_import_path_alone():
     before = list(sys.path)
     assert isinstance(load_callable("torch.nn:ReLU"), torch.nn.ReLU)
     assert sys.path == before
+
+
+class ShortcutFirst(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.main, self.shortcut = (
+            torch.nn.Sequential(torch.nn.LazyConv2d(4, kernel, padding="same"), torch.nn.BatchNorm2d(4))
+            for kernel in (3, 1)
+        )
+
+    def forward(self, x):
+        return self.shortcut(x) + self.main(x)
+
+
+def test_branches_may_run_in_another_order():
+    net = cnnspec.loads("model m { input(5x5x3) add { | conv(4, 3, padding=1) batchnorm | conv(4, 1) batchnorm } }")
+    assert list(verify(net, against=ShortcutFirst()))[-1].ok
+
+
+def test_a_layer_that_the_other_model_fused_away_is_not_blamed():
+    ours, weights = cnnspec.loads(SPEC), lively_weights(cnnspec.loads(SPEC))
+    theirs = cnnspec.to_torch(cnnspec.loads(SPEC.replace("maxpool", "avgpool")), weights).eval()
+    theirs.conv1 = torch.nn.utils.fuse_conv_bn_eval(theirs.conv1, theirs.batchnorm1)
+    theirs.batchnorm1 = torch.nn.Identity()
+    assert list(verify(ours, weights, against=theirs))[-1].layer == "maxpool1"

@@ -1,0 +1,47 @@
+"""Recognising a layer's output in another model by its values, without keeping all of them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from cnnspec.backends.numpy import apply_layer
+from cnnspec.backends.numpy.views import Array
+from cnnspec.ir import INPUT, Node
+from cnnspec.verify.comparison import compare
+from cnnspec.verify.lively import run_layers
+from cnnspec.verify.trial import FLOAT32_TOLERANCE, Trial
+
+SAME = FLOAT32_TOLERANCE / 4
+"""Stricter than the outputs' tolerance, so that a difference is seen where it begins."""
+_SAMPLED = 4096
+
+
+class Glimpse(NamedTuple):
+    """A shape without its axes of size 1, and the values at some places that depend only on the size."""
+
+    shape: tuple[int, ...]
+    values: Array
+
+    @staticmethod
+    def of(y: Array | Tensor) -> "Glimpse":
+        array = y.float().numpy(force=True) if isinstance(y, Tensor) else y
+        places = np.random.default_rng(0).integers(array.size, size=_SAMPLED) if array.size > _SAMPLED else slice(None)
+        return Glimpse(array.squeeze().shape, array.flat[places])
+
+    def distance(self, other: "Glimpse") -> float:
+        return compare(other.values, self.values).error if self.shape == other.shape else math.inf
+
+
+def glimpses_of(trial: Trial) -> dict[str, Glimpse]:
+    """The input and every layer of the reference, for the first sample."""
+    found = {INPUT: Glimpse.of(trial.x[:1])}
+
+    def watched(node: Node, *inputs: Array) -> Array:
+        y = apply_layer(node, trial.weights, *inputs)
+        found[node.name] = Glimpse.of(y)
+        return y
+
+    run_layers(trial.net, trial.x[:1].astype(np.float64), watched)
+    return found
