@@ -13,15 +13,13 @@ from cnnspec.views.rows import Row, rows_of
 from cnnspec.views.table import Column, Table, csv_text, markdown_code, markdown_words
 
 _COLUMNS = (Column("name", "code"), Column("layer", "code"), *map(Column, ("output", "params", "%", "MACs", "%", "RF")))
+_LATEX_COLUMNS = 84  # about what the line of an article holds in \footnotesize
 
 
 def summary_text(net: Network, depth: int | None = None, columns: int = 80) -> str:
-    """The most detailed table that fits: options give way first, then the exact MACs, then the exact params."""
     rows = rows_of(net, depth)
-    table = _table(net, rows)
-    for exact in (("params", "macs"), ("params",), ()):
-        if table.width() > columns:
-            table = _table(net, rows, brief=True, exact=exact)
+    if (table := _table(net, rows)).width() > columns:
+        table = _brief_table(net, rows, columns)
     facts = [
         textwrap.fill(f"{name:<9}{text}", columns, subsequent_indent=" " * 9, break_long_words=False)
         for name, text in _facts(net)
@@ -36,7 +34,8 @@ def summary_markdown(net: Network, depth: int | None = None) -> str:
 
 
 def summary_latex(net: Network, depth: int | None = None) -> str:
-    return f"% {_title(net)}. Needs \\usepackage{{booktabs}}.\n" + _table(net, rows_of(net, depth), brief=True).latex()
+    table = _brief_table(net, rows_of(net, depth), _LATEX_COLUMNS)
+    return f"% {_title(net)}, {net.params:,} params, {net.macs:,} MACs.\n{table.latex()}"
 
 
 def summary_html(net: Network, depth: int | None = None) -> str:
@@ -64,6 +63,14 @@ def summary_layers(net: Network, depth: int | None = None) -> list[dict[str, Any
         | {"params_share": round(row.params / params, 6), "macs_share": round(row.macs / macs, 6)}
         for row in rows_of(net, depth)
     ]
+
+
+def _brief_table(net: Network, rows: Sequence[Row], columns: int) -> Table:
+    """Without the layers' options. Where that is still too wide, the MACs are rounded, and then the params."""
+    for exact in (("params", "macs"), ("params",)):
+        if (table := _table(net, rows, brief=True, exact=exact)).width() <= columns:
+            return table
+    return _table(net, rows, brief=True, exact=())
 
 
 def _table(net: Network, rows: Sequence[Row], brief: bool = False, exact: Sequence[str] = ("params", "macs")) -> Table:

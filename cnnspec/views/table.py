@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from cnnspec.diagnostics.text import printable, width
 
 GAP = 2
+_LATEX_PAGE_ROWS = 50
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -67,13 +68,27 @@ class Table:
         return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
     def latex(self) -> str:
+        """A `tabular` cannot break, and its rows would run off the page unseen, so a long table is a `longtable`."""
+
         def line(cells: Sequence[str]) -> str:
             return " & ".join(latex_words(cell) for cell in cells) + r" \\"
 
         alignment = "".join("r" if column.holds == "numbers" else "l" for column in self.columns)
-        head = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(self._titles()), r"\midrule"]
-        total = [r"\midrule", line(self.total)] if self.total else []
-        return "\n".join([*head, *map(line, self.rows), *total, r"\bottomrule", r"\end{tabular}"])
+        is_long = len(self.rows) > _LATEX_PAGE_ROWS
+        kind = "longtable" if is_long else "tabular"
+        lines = [
+            rf"% Needs \usepackage{{booktabs{',longtable' if is_long else ''}}}.",
+            r"{\footnotesize\setlength{\tabcolsep}{3pt}" + ("" if is_long else r"\noindent"),
+            rf"\begin{{{kind}}}{{@{{}}{alignment}@{{}}}}",
+            r"\toprule",
+            line(self._titles()),
+            r"\midrule\endhead" if is_long else r"\midrule",
+            *map(line, self.rows),
+            *([r"\midrule", line(self.total)] if self.total else []),
+            r"\bottomrule",
+            rf"\end{{{kind}}}}}",
+        ]
+        return "\n".join(lines)
 
     def html(self) -> str:
         def line(cells: Sequence[str], tag: str) -> str:

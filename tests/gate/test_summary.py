@@ -1,5 +1,8 @@
 import csv
 import json
+import shutil
+import subprocess
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -76,3 +79,20 @@ def test_a_cell_stays_text_in_markdown_and_html(text):
 
 def test_csv_holds_no_formula():
     assert csv_text(["a"], [["=1+1"], ["-1.5"], ["-1+2"], [-3]]) == "a\n'=1+1\n-1.5\n'-1+2\n-3"
+
+
+@pytest.mark.parametrize(("depth", "kind"), [(2, "tabular"), (9, "longtable")])
+def test_a_latex_table_longer_than_a_page_can_break(cli, depth, kind):
+    text = cli("summary", "zoo:resnet50", "--format", "latex", "--depth", depth).stdout
+    assert rf"\begin{{{kind}}}" in text
+    assert "25,557,032 params, 4,089,184,256 MACs" in text
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_the_latex_of_every_zoo_model_compiles_and_stays_on_the_page(cli):
+    tables = "\\clearpage\n".join(cli("summary", f"zoo:{name}", "--format", "latex").stdout for name in MODELS)
+    preamble = r"\documentclass{article}\usepackage{booktabs,longtable}\begin{document}"
+    Path("paper.tex").write_text(f"{preamble}\n{tables}\\end{{document}}\n")
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper.tex"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert [line for line in done.stdout.splitlines() if "Overfull" in line] == []
