@@ -55,7 +55,7 @@ def command(
     digest = Verdict.of if weights is None else _against_weights(weights)
     verdicts = Verdicts(list(check_and_digest(specs, replace(overrides, budgets=budgets), read, digest)))
     if not verdicts.models and not verdicts.failed:
-        raise no_model(paths, len(specs), "tracked " * tracked)
+        raise no_model(paths, len(specs), len(found) - len(specs), tracked)
     writers = {"json": verdicts.json, "github": verdicts.github, "sarif": verdicts.sarif}
     text = writers[form]() if form in writers else verdicts.text(wants_colour(), quiet)
     click.echo(text, nl=bool(text))

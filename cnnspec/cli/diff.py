@@ -42,6 +42,8 @@ def command(
     limits = [GrowthLimit.read(text) for text in growths]
     if base is not None:
         specs = versions.since(base, paths or (".",), overrides, excluded)
+    elif excluded:
+        raise click.UsageError("--exclude goes with --base")
     elif len(paths) == 2:
         specs = [versions.of_files(paths[0], paths[1], overrides)]
     else:

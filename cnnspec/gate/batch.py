@@ -1,6 +1,6 @@
 """Checking many specs in one call, as a gate does."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -50,11 +50,17 @@ def check_and_digest(
         raise CallError(f"no model here has a parameter `{name}`; {advice}")
 
 
-def no_model(paths: Sequence[str], specs: int, kind: str = "") -> CallError:
+def no_model(paths: Sequence[str], libraries: int, excluded: int, only_tracked: bool = False) -> CallError:
     """A gate that checks nothing must not pass."""
-    found = f"only {counted(specs, 'library', 'libraries')}" if specs else f"no {kind}.cnn file"
-    way_out = "give the models, or their folder" if specs else "hidden folders and environments are passed over"
-    return CallError(f"no model found in {listed(paths)}: there is {found}; {way_out}")
+    if excluded:
+        cause = f"--exclude passes over {counted(excluded, 'file')}, and leaves no model"
+    elif libraries:
+        cause = f"it has only {counted(libraries, 'library', 'libraries')}; give the models, or their folder"
+    elif only_tracked:
+        cause = "git tracks no .cnn file there; `git add` the specs"
+    else:
+        cause = "there is no .cnn file; hidden folders and environments are passed over"
+    return CallError(f"no model found in {listed(paths)}: {cause}")
 
 
 def model_span(report: Report) -> Span:
@@ -100,10 +106,6 @@ def each_once(by_spec: Iterable[tuple[str, Sequence[Diagnostic]]]) -> list[Diagn
             key = (identity(found.path), found.span.start, found.code, found.message)
             if first.setdefault(key, found) is not found and identity(spec) != key[0]:
                 others.setdefault(key, []).append(str(found.calls[-1].span) if found.calls else spec)
-    return [_with_others(found, key, others) for key, found in first.items()]
-
-
-def _with_others(found: Diagnostic, key: object, others: Mapping[object, Sequence[str]]) -> Diagnostic:
-    if key not in others:
-        return found
-    return replace(found, notes=(*found.notes, f"also reached from {listed(others[key], most=5)}"))
+    for place, specs in others.items():
+        first[place] = replace(first[place], notes=(*first[place].notes, f"also reached from {listed(specs, most=5)}"))
+    return list(first.values())

@@ -40,8 +40,15 @@ def is_excluded(path: str, patterns: Sequence[str]) -> bool:
     if not patterns or not names_a_file(path):
         return False
     file = PurePath(os.path.relpath(path))
-    names = [*file.parts, file.as_posix(), *(folder.as_posix() for folder in file.parents)]
-    return any(fnmatch(name, PurePath(pattern).as_posix()) for name in names for pattern in patterns)
+    places = (place for place in (file, *file.parents) if place.name not in ("", ".."))
+    names = [name for place in places for name in (place.name, place.as_posix())]
+    return any(fnmatch(name, glob) for pattern in patterns for glob in _globs(pattern) for name in names)
+
+
+def _globs(pattern: str) -> tuple[str, str]:
+    """From the working folder. To `fnmatch`, `**/` is one folder or more, but it may also be none."""
+    glob = PurePath(os.path.relpath(pattern) if PurePath(pattern).is_absolute() else pattern).as_posix()
+    return glob, glob.replace("**/", "")
 
 
 def _under(top: str) -> Iterator[str]:

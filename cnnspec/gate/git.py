@@ -11,7 +11,7 @@ from cnnspec.diagnostics import CallError, Source
 from cnnspec.gate.discovery import is_passed_over, is_spec, names_a_file
 from cnnspec.syntax.limits import MOST_BYTES
 
-_SUBMODULE = "160000"
+_SUBMODULE, _LINK = "160000", "120000"
 
 
 class Repository:
@@ -51,6 +51,9 @@ class Repository:
         file = Path(path)
         real = Path(identity(str(file.parent)), file.name) if is_spec(path) else Path(identity(path))
         return real.relative_to(self.root).as_posix() if real.is_relative_to(self.root) else None
+
+    def leads_outside(self, name: str) -> bool:
+        return not Path(identity(str(self.root / name))).is_relative_to(self.root)
 
     def path_of(self, name: str) -> str:
         """As it would be typed in the working folder."""
@@ -101,10 +104,13 @@ class Revision:
     def __init__(self, repository: Repository, revision: str) -> None:
         self._repository = repository
         self._revision = revision
-        way_out = f"there is no commit `{revision}` in {repository.root}; a shallow clone must fetch it first"
+        way_out = "a shallow clone must fetch it first"
+        if ".." in revision:
+            way_out = 'give one revision, not a range; a branch starts at "$(git merge-base main HEAD)"'
+        failure = f"there is no commit `{revision}` in {repository.root}; {way_out}"
         arguments = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
         try:
-            self._commit = repository.git(*arguments, failure=way_out).decode().strip()
+            self._commit = repository.git(*arguments, failure=failure).decode().strip()
         except CallError:
             if revision != "HEAD":
                 raise
@@ -112,13 +118,17 @@ class Revision:
             self._commit = repository.git("hash-object", "-t", "tree", "--stdin").decode().strip()
         listing = [entry.partition("\t") for entry in repository.fields("ls-tree", "-rz", "--full-tree", self._commit)]
         self._submodules = {name: about.split()[2] for about, _, name in listing if about.startswith(_SUBMODULE)}
-        self.names = [name for _, _, name in listing if name not in self._submodules]
-        self._contents = dict(self._fetch([name for name in self.names if is_spec(name)]))
+        self._contents = dict(self._fetch([name for _, _, name in listing if is_spec(name)]))
+        links = {name for about, _, name in listing if about.startswith(_LINK) and is_spec(name)}
+        unresolved = links - self._contents.keys()
+        self._links_out = {name for name in unresolved if repository.leads_outside(name)}
+        no_files = self._submodules.keys() | (unresolved - self._links_out)
+        self.names = [name for _, _, name in listing if name not in no_files]
 
     def read(self, path: str) -> Source:
         """A `Reader`. The zoo, and files outside the repository, are read as they are now."""
         name = self._repository.name_of(path) if names_a_file(path) else None
-        if name is None:
+        if name is None or name in self._links_out:
             return read_source(path)
         for folder in map(str, PurePosixPath(name).parents):
             if folder in self._submodules:

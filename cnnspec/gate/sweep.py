@@ -38,6 +38,9 @@ class Sweep:
         for index, name in enumerate(self.names):
             if name in self.names[:index] or name in overrides.parameters:
                 raise CallError(f"{name} is given twice; keep one, which may be a list such as {name}=3,8..16")
+        for size in dict(self._axes).get(INPUT, ()):
+            if isinstance(size, Fraction) or (isinstance(size, int) and size < 1):
+                raise CallError(f"cannot sweep input={spell_value(size)}: sizes are whole numbers from 1")
         if self.size > MOST_TRIALS:
             raise CallError(f"that is {self.size:,} combinations, over {MOST_TRIALS:,}; use steps, as in 8..256:8")
         self._overrides = overrides

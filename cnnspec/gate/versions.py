@@ -87,13 +87,15 @@ def since(base: str, paths: Sequence[str], overrides: Overrides, excluded: Seque
     for path in paths:
         if not os.path.lexists(path) and not repository.specs_among(revision.names, [path]):
             raise CallError(f"{path} does not exist, and held no spec at {base}")
-    now, then = kept(repository.present_specs(paths)), kept(repository.specs_among(revision.names, paths))
+    present, past = repository.present_specs(paths), repository.specs_among(revision.names, paths)
+    now, then = kept(present), kept(past)
     moved = {repository.path_of(new): repository.path_of(old) for new, old in revision.renames().items()}
     then += [moved[path] for path in now if path in moved and moved[path] not in then]
     olds = _models(check_file(path, replace(overrides, only_known=True), revision.read) for path in then)
     news = _models(check_all(now, overrides))
     if not olds and not news:
-        raise no_model(paths, len({*now, *then}))
+        libraries = len({*now, *then})
+        raise no_model(paths, libraries, len({*present, *past}) - libraries)
     return sorted(_paired(olds, news, moved), key=lambda versions: versions.path)
 
 

@@ -196,3 +196,23 @@ def test_tracked_sees_what_a_fresh_clone_would(cli, git, write, monkeypatch):
     result = cli("check", "--tracked")
     assert result.exit_code == 1
     assert "git does not track ../lib/blocks.cnn" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("pattern", "left"),
+    [
+        ("**/top.cnn", ["models/net.cnn"]),
+        ("models/**/net.cnn", ["top.cnn"]),
+        ("{here}/models", ["top.cnn"]),
+        (".*", ["top.cnn", "models/net.cnn"]),
+    ],
+)
+def test_exclude_reads_patterns_as_a_shell_does(cli, project, write, pattern, left):
+    write("top.cnn", "model top { input(4) relu }")
+    result = cli("check", "--exclude", pattern.format(here=Path.cwd()), "--format", "json")
+    assert [spec["path"] for spec in json.loads(result.stdout)["specs"] if spec["model"]] == left
+
+
+def test_no_model_names_exclude_as_the_cause(cli, git):
+    for command in (["check"], ["diff", "--base", "HEAD"]):
+        assert "--exclude passes over 1 file, and leaves no model" in cli(*command, "--exclude", "models").stderr

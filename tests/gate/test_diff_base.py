@@ -113,3 +113,21 @@ def test_markdown_fits_a_comment_with_failures_first(cli, git, write):
     assert text.splitlines()[4].startswith("| `z.cnn` | FAILS")
     assert "No room for the details of" in text
     assert text.count("\n```diff\n") == text.count("\n```\n")
+
+
+def test_a_range_is_no_revision(cli, git):
+    result = cli("diff", "--base", "main...HEAD")
+    assert result.exit_code == 2
+    assert "git merge-base" in result.stderr
+
+
+def test_links_that_dangled_or_lead_outside_do_not_stop_it(cli, git, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside") / "shared.cnn"
+    outside.write_text("model shared { input(4) fc(2) }")
+    Path("shared.cnn").symlink_to(outside)
+    Path("dangling.cnn").symlink_to("gone.cnn")
+    git("add", ".")
+    git("commit", "-m", "Add links")
+    git("rm", "dangling.cnn")
+    result = cli("diff", "--base", "HEAD")
+    assert (result.exit_code, result.stdout) == (0, "no change to 2 models\n")

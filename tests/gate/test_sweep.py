@@ -87,3 +87,8 @@ def test_it_stops_on_time_and_keeps_what_it_has(cli):
     assert result.exit_code == 2
     assert result.stdout.startswith("1 of 1 pass")
     assert "at 1 of 100" in result.stderr
+
+
+@pytest.mark.parametrize(("values", "wrong"), [("0..64", "0"), ("28,1.5", "1.5")])
+def test_a_wrong_input_size_is_named_as_typed(cli, values, wrong):
+    assert f"input={wrong}: sizes are whole numbers from 1" in cli("sweep", "zoo:mlp", f"input={values}").stderr
