@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cnnspec.cli.inputs import refuse_to_overwrite
 from cnnspec.cli.options import load_network, spec_argument, spec_options
 
 if TYPE_CHECKING:
@@ -47,4 +48,5 @@ def command(
     from cnnspec.views.diagram import draw, format_of
 
     format_of(output)
+    refuse_to_overwrite(output, [spec])
     draw(load_network(spec, overrides), output, style=style, depth=depth, direction=direction, unroll=unroll)

@@ -1,13 +1,13 @@
-"""`cnnspec explore`."""
+"""`cnnspec explore`: a look inside a network, in one page."""
 
 from pathlib import Path
 
 import click
 
 from cnnspec.checker import Overrides
+from cnnspec.cli.inputs import inputs_argument, labels_option, quiet_decoding, refuse_to_overwrite, weights_option
 from cnnspec.cli.options import load_network, spec_argument, spec_options
 from cnnspec.cli.progress import progress
-from cnnspec.cli.run import inputs_argument, labels_option, quiet_decoding, weights_option
 from cnnspec.diagnostics import CallError
 from cnnspec.diagnostics.text import printable
 from cnnspec.files import replacing
@@ -42,6 +42,7 @@ def command(
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise CallError(f"cannot write {output}: the page is saved as .html")
+    refuse_to_overwrite(output, [spec, weights, labels, *inputs])
     net = load_network(spec, overrides)
     arrays, classifier = given_weights(net, weights), as_classifier(net, labels, weights)
     with replacing(output) as scratch, quiet_decoding():

@@ -1,14 +1,13 @@
-"""`cnnspec run`."""
+"""`cnnspec run`: a network on images or arrays."""
 
 import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
 from cnnspec.checker import Overrides
+from cnnspec.cli.inputs import inputs_argument, labels_option, quiet_decoding, refuse_to_overwrite, weights_option
 from cnnspec.cli.options import load_network, spec_argument, spec_options
 from cnnspec.cli.progress import progress
 from cnnspec.diagnostics import CallError
@@ -17,22 +16,6 @@ from cnnspec.diagnostics.wording import counted
 
 MANY = 10
 """Past this many samples, each gets one line."""
-
-inputs_argument = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-weights_option = click.option(
-    "--weights", metavar="FILE", help="A .safetensors, .pt or .pth file, if the spec has weights."
-)
-labels_option = click.option(
-    "--labels", metavar="FILE", help="Class names, one a line or as JSON; or else the weights'."
-)
-
-
-@contextmanager
-def quiet_decoding() -> Iterator[None]:
-    """Pillow warns about odd metadata and large sizes, which do not change the result."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")
-        yield
 
 
 @click.command()
@@ -75,11 +58,11 @@ def command(
     from cnnspec.running.report import Result, json_report
     from cnnspec.running.saving import saving
 
-    whole = load_network(spec, overrides)
+    whole, layers = load_network(spec, overrides), tuple(dict.fromkeys(layers))
     net, names = (up_to(whole, layers), layers) if layers else (whole, whole.outputs)
-    samples = Samples(inputs, net.input)
-    if output and output.exists() and any(map(output.samefile, samples.files)):
-        raise CallError(f"{output} is one of the inputs: choose another name for the output")
+    samples = Samples(inputs, net.input, keep_float64=backend != "torch" and device in (None, "cpu"))
+    if output:
+        refuse_to_overwrite(output, [spec, weights, labels, *samples.files])
     classifier = as_classifier(net, labels, weights) if labels or net.outputs[0] == whole.outputs[0] else None
     one_line = top == 1 or (top is None and samples.count > MANY)
     top = top or (1 if one_line and form == "text" else 5)

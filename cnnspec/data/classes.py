@@ -87,9 +87,20 @@ def read_labels(path: PathLike) -> list[str]:
         raise CallError(f"cannot read {path}: it is not UTF-8 text; save it as UTF-8") from error
     except (json.JSONDecodeError, RecursionError) as error:
         raise CallError(f"cannot read {path}: it is not JSON: {error}") from error
-    if isinstance(table, dict) and set(table) == set(keys := list(map(str, range(len(table))))):
-        table = [table[key] for key in keys]
-    if not isinstance(table, list):
-        raise CallError(f'{path} must be a list of names, or an object such as {{"0": "cat", "1": "dog"}}')
-    # ImageNet's usual index gives each class as [id, name].
-    return [str(entry[-1] if isinstance(entry, list) and entry else entry) for entry in table]
+    return _names_in(table, path)
+
+
+def _names_in(table: object, path: PathLike) -> list[str]:
+    forms = 'give a list of names, or an object such as {"0": "cat", "1": "dog"}'
+    if isinstance(table, list):
+        table = {str(number): entry for number, entry in enumerate(table)}
+    if not isinstance(table, dict):
+        raise CallError(f"{path} holds no class names: {forms}")
+    names = []
+    for number in range(len(table)):
+        entry = table.get(str(number))
+        name = entry[-1] if isinstance(entry, list) and entry else entry  # ImageNet's usual index has [id, name]
+        if not isinstance(name, str | int | float):
+            raise CallError(f"{path} has no name for class {number}: {forms}")
+        names.append(str(name).strip())
+    return names

@@ -38,7 +38,7 @@ class Batch(NamedTuple):
 class Samples:
     """Every array's shape is checked at once. An image is not opened until its batch is near."""
 
-    def __init__(self, paths: Iterable[str | os.PathLike[str]], spec: Input) -> None:
+    def __init__(self, paths: Iterable[str | os.PathLike[str]], spec: Input, keep_float64: bool = True) -> None:
         self.spec = spec
         self.files = find_images(paths, INPUT_SUFFIXES)
         self.count = 0
@@ -54,14 +54,14 @@ class Samples:
                 types.add("f4")
         if not self.count:
             raise CallError(f"{self.files[0]} holds no samples")
-        self.dtype = np.dtype(np.float64 if types == {"f8"} else np.float32)
+        self.dtype = np.dtype(np.float64 if keep_float64 and types == {"f8"} else np.float32)
 
     def batches(self, size: int, unreadable: Callable[[CallError], None]) -> Iterator[Batch]:
         """An image that cannot be read goes to `unreadable` and, unless that raises, is left out."""
         stream = self._each(2 * size, unreadable)
         while taken := list(islice(stream, size)):
             origins, samples = zip(*taken, strict=True)
-            yield Batch(list(origins), np.stack(samples, dtype=self.dtype))
+            yield Batch(list(origins), np.stack(samples))
 
     def _each(self, ahead: int, unreadable: Callable[[CallError], None]) -> Iterator[tuple[Origin, NDArray[Any]]]:
         images = (file for file in self.files if not _is_array(file))
@@ -71,13 +71,22 @@ class Samples:
             for file in self.files:
                 if _is_array(file):
                     array = np.asarray(open_array(file, self.spec))
-                    yield from ((Origin(file, row if len(array) > 1 else None), x) for row, x in enumerate(array))
+                    for row, x in enumerate(array):
+                        origin = Origin(file, row if len(array) > 1 else None)
+                        yield origin, x if x.dtype == self.dtype else self._converted(x, origin)
                     continue
                 reading.extend(islice(started, 1))
                 try:
                     yield Origin(file), reading.popleft().result()
                 except CallError as error:
                     unreadable(error)
+
+    def _converted(self, x: NDArray[Any], origin: Origin) -> NDArray[Any]:
+        try:
+            with np.errstate(over="raise"):
+                return x.astype(self.dtype)
+        except FloatingPointError:
+            raise CallError(f"{origin} holds numbers too large for {self.dtype}, in which this runs") from None
 
 
 def _is_array(file: Path) -> bool:

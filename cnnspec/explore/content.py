@@ -117,7 +117,7 @@ def _layers(net: Network, wanted: Sequence[str], images: int, notes: list[str]) 
 def _images(net: Network, inputs: Sequence[str | os.PathLike[str]], notes: list[str]) -> tuple[list[str], list[Array]]:
     """Evenly spaced ones, if there are too many. Their names leave out the folders that they share."""
     most, files = plan.images_searched(net), find_images(inputs, INPUT_SUFFIXES)
-    samples = Samples(plan.evenly(files, most), net.input)
+    samples = Samples(plan.evenly(files, most), net.input, keep_float64=False)
     kept, errors = set(plan.evenly(range(samples.count), most)), list[CallError]()
     found = [batch for index, batch in enumerate(samples.batches(1, errors.append)) if index in kept]
     if errors:
@@ -126,7 +126,7 @@ def _images(net: Network, inputs: Sequence[str | os.PathLike[str]], notes: list[
         notes.append(f"The page is made from {len(found)} of {counted(total, 'input')}, evenly spaced.")
     folder = Path(os.path.commonpath([file.absolute().parent for file in samples.files]))
     names = [str(Origin(path.absolute().relative_to(folder), row)) for batch in found for path, row in batch.origins]
-    images = [batch.x[0].astype(np.float32) for batch in found]
+    images = [batch.x[0] for batch in found]
     for name, x in zip(names, images, strict=True):
         if not np.isfinite(x).all():
             raise CallError(f"{name} holds NaN or infinity")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cnnspec.data.classes import Classifier, Guess
 from cnnspec.data.samples import Origin
-from cnnspec.diagnostics.text import printable
+from cnnspec.diagnostics.text import printable, width
 from cnnspec.ir import Network
 from cnnspec.ir.shapes import channels_last, show
 from cnnspec.running.engine import Engine
@@ -63,8 +63,9 @@ class Result:
 
     def _details(self) -> Iterator[str]:
         names = [_named(guess) for guess in self.top]
+        widest = max(map(width, names), default=0)
         for guess, name in zip(self.top, names, strict=True):
-            yield f"{_share(guess)}  {name:<{max(map(len, names))}}  score {guess.score:.4g}"
+            yield f"{_share(guess)}  {name}{' ' * (widest - width(name))}  score {guess.score:.4g}"
         for name in self._unranked():
             yield self._summary(name)
             if (y := self.outputs[name]).size <= MOST_VALUES:

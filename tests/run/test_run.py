@@ -205,3 +205,59 @@ def test_the_default_backend(monkeypatch):
     assert choose_backend(net, 1000, float64=True) == "numpy"
     monkeypatch.setattr("cnnspec.running.engine.find_spec", lambda name: None)
     assert choose_backend(net, 1000) == "numpy"
+
+
+@pytest.mark.parametrize(
+    ("table", "number"),
+    [(["red", None, "blue"], 1), ([{"name": "red"}] * 3, 0), ({"1": "r", "2": "g", "3": "b"}, 0), ({"red": 0}, 0)],
+)
+def test_json_labels_that_lack_a_name(run, table, number):
+    Path("labels.json").write_text(json.dumps(table))
+    outcome = run("green.png", "--labels", "labels.json")
+    assert outcome.exit_code == 2
+    assert f"labels.json has no name for class {number}" in outcome.stderr
+
+
+def test_scores_line_up_after_wide_names(run):
+    Path("labels.json").write_text(json.dumps(["赤色", " green ", "b"]))
+    lines = run("green.png", "--labels", "labels.json").stdout.splitlines()
+    assert [line.partition(": ")[2] for line in lines[1:]] == ["green  score 2", "赤色   score 0", "b      score 0"]
+
+
+def test_an_empty_name_is_not_the_working_folder(run):
+    outcome = run("")
+    assert (outcome.exit_code, outcome.stdout, outcome.stderr) == (2, "", "error: the name of an input is empty\n")
+
+
+def test_a_layer_named_twice_is_one_output(run):
+    assert run("green.png", "--layer", "pool", "--layer", "pool", "-o", "y.npy").exit_code == 0
+    assert np.load("y.npy").ravel().tolist() == [0, 1, 0]
+
+
+def test_float64_that_float32_cannot_hold_is_refused_and_not_made_infinite(run):
+    np.save("huge.npy", np.full((3, 8, 8), 1e300))
+    assert results(run("huge.npy", "--format", "json"))[0]["outputs"][0]["max"] == pytest.approx(2e300)
+    outcome = run("huge.npy", "green.png")
+    assert outcome.exit_code == 2
+    assert "huge.npy holds numbers too large for float32" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "draw m.cnn -o link.svg",
+        "run m.cnn green.png --weights w.safetensors -o link.npy",
+        "explore m.cnn green.png --weights w.safetensors -o link.html",
+        "explore m.cnn green.png --weights w.safetensors --labels names.html -o ./names.html",
+    ],
+)
+def test_no_output_takes_the_place_of_an_input(cli, run, call):
+    Path("m.cnn").write_text(COLOURS.format(""))
+    Path("names.html").write_text("red\ngreen\nblue\n")
+    for suffix in (".svg", ".npy", ".html"):
+        Path("link" + suffix).symlink_to("m.cnn")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    outcome = cli(*call.split())
+    assert outcome.exit_code == 2
+    assert "is one of the inputs" in outcome.stderr
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before

@@ -1,0 +1,34 @@
+"""What the commands that read images or write a file share."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+import click
+
+from cnnspec.diagnostics import CallError
+
+inputs_argument = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+weights_option = click.option(
+    "--weights", metavar="FILE", help="A .safetensors, .pt or .pth file, if the spec has weights."
+)
+labels_option = click.option(
+    "--labels", metavar="FILE", help="Class names, one a line or as JSON. By default, the weights file's."
+)
+
+
+@contextmanager
+def quiet_decoding() -> Iterator[None]:
+    """Pillow warns about odd metadata and large sizes, which do not change the result."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")
+        yield
+
+
+def refuse_to_overwrite(output: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str] | None]) -> None:
+    """By the file, not its name, so that a link or another spelling of the path counts too."""
+    for path in filter(None, inputs):
+        with suppress(OSError):  # one of the two is no file
+            if os.path.samefile(path, output):  # noqa: PTH121
+                raise CallError(f"{output} is one of the inputs: choose another name for the output")
