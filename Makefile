@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
+PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test lint docs long fuzz bench
 
@@ -15,7 +16,7 @@ demo: $(VENV)/.base
 	$(BIN)/cnnspec run specs/lenet5.cnn $(DEMO)/picture.png --weights $(DEMO)/untrained.safetensors
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -26,6 +27,9 @@ lint: $(VENV)/.test
 docs: $(VENV)/.base
 	$(BIN)/python docs/generate.py
 	$(BIN)/python docs/gallery/make.py
+
+long: $(VENV)/.test
+	CNNSPEC_SPECS=20000 $(PYTEST) tests/properties/test_generated.py
 
 fuzz: $(VENV)/.base
 	$(BIN)/pip install -q --group fuzz
