@@ -14,6 +14,8 @@ from cnnspec.ir.layers import AnyLayer
 
 Array: TypeAlias = NDArray[Any]
 
+UNKNOWN = "no layer computes it"
+
 
 class Refused(Exception):
     """Why the language cannot express the node at hand."""

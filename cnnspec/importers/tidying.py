@@ -37,6 +37,10 @@ def _absorb(op: Op, before: Op) -> None:
     if isinstance(first, layers.Normalize) and isinstance(second, layers.Normalize):
         mean, std = np.add(first.mean, np.multiply(second.mean, first.std)), np.multiply(first.std, second.std)
         op.layer = layers.Normalize(mean=tuple(mean.tolist()), std=tuple(std.tolist()))
+    elif isinstance(first, layers.Upsample) and isinstance(second, layers.Upsample):
+        if not first.mode == second.mode == "nearest":
+            return
+        op.layer = layers.Upsample(factor=(first.factor[0] * second.factor[0], first.factor[1] * second.factor[1]))
     elif isinstance(first, layers.Pad) and first.mode == "zeros" and isinstance(second, layers.Conv):
         if second.padding != NO_PADDING:
             return

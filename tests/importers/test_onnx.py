@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from onnx import numpy_helper, parser
 
 import cnnspec
@@ -47,7 +47,11 @@ def steps(source, **options):
                 c = Transpose<perm=[0,2,3,1]>(b)  d = Add(c, shift)  e = Reshape(d, flat)  f = Relu(e)
                 g = MatMul(f, m)  y = Add(g, bias)""",
                 "N,8,6,3",
-                w=(5, 3, 3, 3), shift=(5,), flat=[-1, 60], m=(60, 2), bias=(2,),
+                w=(5, 3, 3, 3),
+                shift=(5,),
+                flat=[-1, 60],
+                m=(60, 2),
+                bias=(2,),
             ),
             "conv(5, 3, stride=2, padding=same) flatten relu fc(classes)",
         ),
@@ -125,7 +129,7 @@ def round_trip(net):
     return again
 
 
-@settings(max_examples=100)
+@settings(max_examples=100, phases=[Phase.generate])  # Shrinking would start a session for each try.
 @given(specs())
 def test_generated_specs_survive_export_then_import(text):
     round_trip(cnnspec.loads(text))

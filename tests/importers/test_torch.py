@@ -84,6 +84,7 @@ def layer_norm(_, x):
         (lambda _, x: x.split([1, 3], dim=1)[1][:, :, 1:-1, 1:-1], "slice crop"),
         (lambda _, x: x[:, :, 1:, :-2], "pad crop"),
         (lambda _, x: x[:, :, ::2, ::2], "maxpool"),
+        (lambda _, x: x.mean(1, keepdim=True), "filter"),
         (shuffle, "channel_shuffle"),
         (plus_equals, "tanh identity add relu"),
         (written_through_an_alias, "tanh relu"),
@@ -178,6 +179,7 @@ def write_to_a_slice(_, x):
         (lambda _, x: x if x.sum() > 0 else -x, "out into Python"),
         (lambda _, x: x + torch.from_numpy(x.numpy().mean((2, 3), keepdims=True)), "out into Python"),
         (lambda _, x: x.half().float(), "changes the type"),
+        (lambda m, x: m.conv(x.flatten(2).sort()[0].sin().view_as(x)).cos(), "3 nodes\n  sort .*\n  sin .*\n  cos"),
         (write_to_a_slice, "writes in place to a view"),
         (lambda _, x: x.view(1, 7), "running Net on a 8x6x4 input failed"),
         (
@@ -220,6 +222,12 @@ def test_resnet50_reads_like_a_spec():
     assert "layer3: { bottleneck_downsample(256, stride=2) repeat 5 { bottleneck(256) } }" in text
     assert net.params == 25_557_032
     assert cnnspec.loads(text, classes=10).output_shapes == ((10,),)
+
+
+def test_dense_connections_become_a_block():
+    text, _ = imported(torchvision.models.DenseNet(4, (3, 3), 8), "32x32x3")
+    assert text.count("concat {") == 1
+    assert "denselayer3: dense_layer" in text
 
 
 @pytest.mark.parametrize("name", ["shufflenet_v2_x0_5", "mobilenet_v3_small"])

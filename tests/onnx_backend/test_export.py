@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 
 import cnnspec
 from cnnspec.backends.onnx import export, run_onnx, save_onnx, to_onnx
@@ -40,7 +40,7 @@ def test_zoo(name):
     assert_matches_numpy(cnnspec.load(f"zoo:{name}"), samples=1)
 
 
-@settings(max_examples=150)
+@settings(max_examples=150, phases=[Phase.generate])  # Shrinking would start a session for each try.
 @given(specs())
 def test_generated_specs(text):
     assert_matches_numpy(cnnspec.loads(text))

@@ -35,6 +35,10 @@ def read_onnx(path: str | os.PathLike[str]) -> onnx.ModelProto:
         raise CallError(f"{path} is cut short, or is not an ONNX model") from error
     if not model.graph.output or not model.opset_import:
         raise CallError(f"{path} is {'cut short, or is not an ONNX model' if content else 'empty'}")
+    names = [value.name for value in (*model.graph.input, *model.graph.output, *model.graph.initializer)]
+    names += [name for node in model.graph.node for name in (node.name, node.op_type, *node.input, *node.output)]
+    if not all(isinstance(name, str) for name in names):  # Protobuf gives bytes for what is not UTF-8.
+        raise CallError(f"{path} is damaged: a name in it is not text")
     return model
 
 
@@ -58,7 +62,9 @@ class OnnxModel:
         try:
             with self._explained():
                 source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else self.name
-                self._session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+                self._session = onnxruntime.InferenceSession(
+                    source, options, ["CPUExecutionProvider"], enable_fallback=False
+                )
         except CallError:
             if not isinstance(model, onnx.ModelProto):
                 read_onnx(model)  # It has the better message for a file that is no model at all.

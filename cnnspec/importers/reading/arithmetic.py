@@ -52,7 +52,7 @@ def activation(graph: Graph, x: Tensor, layer: AnyLayer) -> Tensor:
 
 
 def channel_mean(graph: Graph, x: Tensor, axis: int) -> Tensor:
-    op = graph.refuse("a mean over the channels is no layer, unless it is part of a layer norm", [x.op], x.op.shape)
+    op = graph.refuse("no layer computes with a mean over the channels, other than `layernorm`", [x.op], x.op.shape)
     op.curves = _curves(lambda values: np.broadcast_to(values.mean(1, keepdims=True), values.shape), [x])
     op.spread = True
     return Tensor(op, x.index.take([0], axis))

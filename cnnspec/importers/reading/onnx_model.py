@@ -17,11 +17,11 @@ from cnnspec.backends.onnx.runtime import OnnxModel, read_onnx
 from cnnspec.data.memory import refuse_bytes
 from cnnspec.diagnostics import CallError, Mistake
 from cnnspec.diagnostics.wording import listed
-from cnnspec.importers.graph import Array, Constant, Graph, Place, Refused
+from cnnspec.importers.graph import UNKNOWN, Array, Constant, Graph, Place, Refused
 from cnnspec.importers.reading import onnx_names, onnx_operators
 from cnnspec.importers.reading.arithmetic import Operand, short
 from cnnspec.importers.reading.onnx_operators import MOVES, Call
-from cnnspec.importers.reading.tensors import Tensor, finish, refused, whole
+from cnnspec.importers.reading.tensors import Tensor, finish, found_again, refused, whole
 from cnnspec.ir import Shape
 from cnnspec.ir.shapes import channels_first, channels_last, show
 
@@ -112,7 +112,7 @@ class OnnxSource:
             raise CallError(f"cannot import {self._path}: a model has one input, but it has {names}")
         name, declared = inputs[0].name, inputs[0].type.tensor_type
         if declared.elem_type != TensorProto.FLOAT:
-            kind = dict(map(reversed, TensorProto.DataType.items())).get(declared.elem_type, "unknown").lower()  # type: ignore[arg-type]
+            kind = dict(map(reversed, TensorProto.DataType.items())).get(declared.elem_type, "unknown").lower()
             raise CallError(f"cannot import {self._path}: its input is {kind}; export the model in float32")
         sizes = [max(0, size.dim_value) for size in declared.shape.dim] or [0] * (len(given or "hwc") + 1)
         if len(sizes) not in (2, 4):
@@ -126,7 +126,6 @@ class OnnxSource:
             raise CallError(f"{self._path} takes {written}, so give the sizes, as with --input 224x224x3")
         if given and (len(given) != len(known) or any(n not in (0, m) for n, m in zip(known, given, strict=True))):
             raise CallError(f"{self._path} takes {written}, not {show(given)}")
-        refuse_bytes(64 * prod(given or known), f"an input of {show(given or known)}")
         return name, sizes[0] or 1, axis, given or known
 
     def _is_channels_last(self, name: str, sizes: list[int]) -> bool:
@@ -151,6 +150,9 @@ class OnnxSource:
         graph.classes |= onnx_names.classes_of(node)
         if missing := [name for name in names if name not in self._values]:
             raise CallError(f"{self._path} is damaged: {where} reads {listed(missing)}, which nothing before it gives")
+        is_nchw = node.op_type.startswith("Conv") or node.op_type.endswith("Pool")
+        if is_nchw and names and isinstance(x := self._values[names[0]], Tensor) and x.is_lost:
+            self._values[names[0]] = found_again(graph, x, self._shapes.get(names[0], ()))
         operands = [self._operand(name, (position, index)) if name else None for index, name in enumerate(node.input)]
         tensors = [operand for operand in operands if isinstance(operand, Tensor)]
         results: list[Any] = []
@@ -158,11 +160,11 @@ class OnnxSource:
         try:
             call = Call(node.op_type, operands, _attributes(node), self._opset)
             if node.domain not in ("", "ai.onnx") or node.op_type in ("If", "Loop", "Scan") or "Random" in node.op_type:
-                why, tensors = "no layer computes it", tensors or [whole(graph.input)]
+                why, tensors = UNKNOWN, tensors or [whole(graph.input)]
             elif not tensors:
                 results = self._fold(node, call)
             elif any(x.is_lost for x in tensors):
-                why = "" if onnx_operators.is_known(node.op_type) else "no layer computes it"
+                why = "" if onnx_operators.is_known(node.op_type) else UNKNOWN
             elif node.op_type == "Shape":
                 results = [np.array(tensors[0].shape[call.get("start", 0) : call.get("end")], np.int64)]
             elif node.op_type in MOVES and operands[0] is tensors[0]:
@@ -171,6 +173,8 @@ class OnnxSource:
                 results = [onnx_operators.convert(graph, call)]
         except (Refused, Mistake, ValidationError) as error:
             why = error
+        except CallError:
+            raise
         except (ValueError, TypeError, IndexError, KeyError, AttributeError, RuntimeError, ArithmeticError) as error:
             raise CallError(f"{self._path} is damaged, or does not fit its input, at {where}: {error}") from error
         for index, name in enumerate(node.output):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cnnspec.backends.onnx.lowering import averaging_matrix
-from cnnspec.importers.graph import Array, Constant, Graph, Refused
+from cnnspec.importers.graph import UNKNOWN, Array, Constant, Graph, Refused
 from cnnspec.importers.reading import arithmetic, operations
 from cnnspec.importers.reading.arithmetic import Operand, elementwise, number
 from cnnspec.importers.reading.operations import constant, layer
@@ -179,7 +179,7 @@ def convert(graph: Graph, call: Call) -> Operand:
             if get("mode", "DCR") == "DCR":
                 x = operations.on_image(graph, x, "channel_shuffle", groups=get("blocksize") ** 2)
             return operations.on_image(graph, x, "pixel_shuffle", factor=get("blocksize"))
-    raise Refused("no layer computes it")
+    raise Refused(UNKNOWN)
 
 
 def _times(weight: Constant, factor: float) -> Constant:

@@ -14,11 +14,12 @@ import numpy as np
 from pydantic import ValidationError
 
 from cnnspec.backends.numpy import apply_layer
+from cnnspec.data.memory import refuse_bytes
 from cnnspec.diagnostics import Mistake
 from cnnspec.importers.graph import Array, Graph, Op, Refused
 from cnnspec.ir import Node, Shape, layers
 from cnnspec.ir.layers import AnyLayer
-from cnnspec.ir.shapes import channels_first, channels_last, plane
+from cnnspec.ir.shapes import channels_first, channels_last, plane, show
 from cnnspec.ir.window import ceil_div
 
 
@@ -61,6 +62,7 @@ class Tensor:
 
 @lru_cache(maxsize=64)
 def positions(shape: Shape) -> Array:
+    refuse_bytes(32 * prod(shape), f"a layer's output of {show(shape)}")
     return np.arange(prod(shape), dtype=np.int32).reshape(1, *channels_first(shape))
 
 
@@ -160,6 +162,8 @@ def arranged(graph: Graph, x: Tensor, axis: int = 1, exact: bool = False) -> Op:
     """
     if x.ndim < 2 or x.shape[0] != 1 or axis % x.ndim == 0:
         raise Refused("it works across the batch axis, but the language runs each sample by itself")
+    if x.op.spread and len(x.op.shape) == 3 and not x.op.inputs[0].spread:  # the mean itself, such as a grey image
+        x = Tensor(graph.add(layers.Filter(kernels=(((1 / x.op.shape[-1],),),)), x.op.inputs[0]), x.index)
     if x.is_plain(axis) or x.op.spread:
         return x.op
     wanted, shape = np.moveaxis(x.index, axis, 1), x.op.shape
@@ -199,6 +203,13 @@ def refused(graph: Graph, why: str | Exception, inputs: Sequence[Tensor], shape:
         if shape and len(shape) in (2, 4) and shape[0] == 1 and all(shape) and x.is_plain():
             return whole(graph.refuse(problem, ops, channels_last(shape[1:])))
     return Tensor(graph.refuse(problem, ops, ()), np.zeros((), np.int32))
+
+
+def found_again(graph: Graph, x: Tensor, shape: Shape) -> Tensor:
+    """A tensor that an operator takes as NCHW, even if a refusal before it left its layout unknown."""
+    if x.is_lost and len(shape) == 4 and shape[0] == 1 and all(shape):
+        return whole(graph.refuse("", [x.op], channels_last(shape[1:])))
+    return x
 
 
 def finish(graph: Graph, x: Tensor, axis: int = 1) -> None:

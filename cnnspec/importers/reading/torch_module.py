@@ -12,9 +12,9 @@ from torch import fx, nn
 
 from cnnspec.diagnostics import CallError, Mistake
 from cnnspec.diagnostics.wording import listed
-from cnnspec.importers.graph import Array, Constant, Graph, Op, Place, Refused
+from cnnspec.importers.graph import UNKNOWN, Array, Constant, Graph, Op, Place, Refused
 from cnnspec.importers.reading import operations, torch_operators
-from cnnspec.importers.reading.tensors import Tensor, finish, refused, whole
+from cnnspec.importers.reading.tensors import Tensor, finish, found_again, refused, whole
 from cnnspec.importers.reading.torch_trace import Traced
 from cnnspec.ir import Shape
 from cnnspec.ir.names import prefixes
@@ -78,7 +78,7 @@ class TorchSource:
             if not isinstance(results, list | tuple) or not results or not all(isinstance(y, Tensor) for y in results):
                 raise CallError(f"cannot import {graph.name}: an output is missing, or does not come from the input")
             for result in results:
-                finish(graph, result)  # type: ignore[arg-type]
+                finish(graph, result)
         elif hasattr(node.target, "_schema") or node.target is operator.getitem:
             self._values[node] = self._call(node, name)
             self._follow_memory(node)
@@ -87,6 +87,8 @@ class TorchSource:
 
     def _call(self, node: fx.Node, name: str) -> Any:
         target: Any = node.target
+        if name.endswith("2d") and isinstance(x := self._values.get(first := node.all_input_nodes[0]), Tensor):
+            self._values[first] = found_again(self.graph, x, tuple(first.meta["val"].shape))
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._values.__getitem__)
         values: list[Any] = [self._values[source] for source in node.all_input_nodes]
         tensors = [value for value in values if isinstance(value, Tensor)]
@@ -103,7 +105,7 @@ class TorchSource:
             if "call" in node.meta:
                 return self._marked_call(tensors[0], *node.meta["call"])
             if any(x.is_lost for x in tensors):
-                return refused(self.graph, "", tensors, None)
+                return refused(self.graph, "" if torch_operators.is_known(name) else UNKNOWN, tensors, None)
             if name in torch_operators.KEEPS and isinstance(args[0], Tensor):
                 if getattr(example, "dtype", None) not in (torch.float32, torch.float64):
                     raise Refused("it changes the type of the numbers")
@@ -207,7 +209,7 @@ def _refuse_unless_traceable(module: nn.Module) -> None:
 
 
 def _has_no_values(tensor: Any) -> bool:
-    return isinstance(tensor, nn.parameter.UninitializedTensorMixin) or getattr(tensor, "is_meta", False)
+    return isinstance(tensor, nn.UninitializedParameter | nn.UninitializedBuffer) or getattr(tensor, "is_meta", False)
 
 
 def _parts(path: str) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from cnnspec.importers.graph import Constant, Graph, Refused
+from cnnspec.importers.graph import UNKNOWN, Constant, Graph, Refused
 from cnnspec.importers.reading import arithmetic, operations
 from cnnspec.importers.reading.arithmetic import Operand, elementwise, number
 from cnnspec.importers.reading.operations import layer
@@ -21,6 +21,20 @@ KEEPS = frozenset({"alias", "clone", "contiguous", "detach", "to", "_to_copy", "
 _ACTIVATIONS = frozenset({"relu", "relu6", "silu", "sigmoid", "tanh", "hardswish", "hardsigmoid"})
 _SYNONYMS = {"maximum": "max", "minimum": "min", "multiply": "mul", "true_divide": "div", "concat": "cat"}
 
+_OTHERS = frozenset(
+    """
+    adaptive_avg_pool2d adaptive_max_pool2d add amax avg_pool2d batch_norm cat channel_shuffle clamp clamp_max clamp_min
+    clip constant_pad_nd conv2d conv_transpose2d div dropout elu erf expand_as feature_dropout gelu group_norm hardtanh
+    instance_norm layer_norm leaky_relu linear log_softmax matmul max max_pool2d mean min mm mul neg pad pixel_shuffle
+    pow reshape_as rsqrt rsub softmax sqrt sub sum upsample_bilinear2d upsample_nearest2d view_as
+    """.split()  # noqa: SIM905
+)
+
+
+def is_known(name: str) -> bool:
+    """Whether some form of the operator can be imported."""
+    return any(name in names for names in (MOVES, KEEPS, _ACTIVATIONS, _SYNONYMS, _OTHERS))
+
 
 def move(graph: Graph, operator: Any, name: str, x: Tensor, args: list[Any], kwargs: dict[str, Any]) -> Any:
     """Runs the operator itself on the places of the elements."""
@@ -34,7 +48,7 @@ def convert(graph: Graph, name: str, given: dict[str, Any], shape: tuple[int, ..
     """`given` holds the operands under their names in the operator's schema. `shape` is the result's."""
     name, x = _SYNONYMS.get(name, name), next(iter(given.values()))
     if name in ("add", "sub", "rsub", "mul", "div", "pow", "max", "min") and "dim" not in given and len(given) > 1:
-        return _binary(graph, name, *map(_operand, list(given.values())[:2]), given)
+        return _binary(graph, name, _operand(x), _operand(list(given.values())[1]), given)
     if name == "cat":
         return operations.concat(graph, x, given["dim"])
     if not isinstance(x, Tensor):
@@ -120,7 +134,7 @@ def convert(graph: Graph, name: str, given: dict[str, Any], shape: tuple[int, ..
             return rearranged(graph, x, np.broadcast_to(x.index, shape).copy())
         case "view_as" | "reshape_as" if shape:
             return rearranged(graph, x, x.index.reshape(shape))
-    raise Refused("no layer computes it")
+    raise Refused(UNKNOWN)
 
 
 def _binary(graph: Graph, name: str, a: Operand, b: Operand, given: dict[str, Any]) -> Tensor:

@@ -93,9 +93,9 @@ def _graph() -> fx.Graph:
 
 def _marked(y: Tensor, *call: object) -> Tensor:
     """`y`, as the result of a call that has no operator of its own."""
-    y = torch.ops.aten.alias(y)
+    marked: Tensor = torch.ops.aten.alias(y)
     _last_node().meta["call"] = call
-    return y
+    return marked
 
 
 def _last_node() -> fx.Node:

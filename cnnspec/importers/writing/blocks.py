@@ -105,14 +105,14 @@ class Blocks:
     def _choose(self, steps: list[Step]) -> list[Block]:
         """Outer scopes first, since what stands once in a block is written once however often that is used."""
         written = Counter(self._shapes[step] for step in in_scope(steps) if step.form == "scope")
-        titles = Counter(uses[0].title for uses in self._alike.values())
+        merging = {uses[0].title for uses in self._alike.values() if _has_merge(uses[0])}
         blocks = []
         for uses in reversed(self._alike.values()):
             first, times = uses[0], written[id(uses)]
             inside = list(in_scope(first.bodies[0]))
-            merges = any(len(step.op.inputs) > 1 for step in inside if step.form != "scope")
+            merges = _has_merge(first)
             if first.title not in _CONTAINERS or merges:
-                is_block = times > 1 or merges or titles[first.title] > 1
+                is_block = times > 1 or first.title in merging
             elif any(step.label and not step.label.isdigit() for step in inside):
                 is_block = times > 1
             else:  # a plain sequence
@@ -141,8 +141,9 @@ class Blocks:
         if not name.isidentifier() or (name in _RESERVED):
             name = "unit" if name == "block" or not name.isidentifier() else f"{name}_unit"
         if plain:
-            extra = (each for each in _features(first) if each not in _features(plain.uses[0]))
-            name = next((f"{name}_{each}" for each in extra if f"{name}_{each}" not in taken), name)
+            extra = [each for each in dict.fromkeys(_features(first)) if each not in _features(plain.uses[0])]
+            suffixes = ["_".join(each for each in extra if each in _STRUCTURES), *extra]
+            name = next((f"{name}_{each}" for each in suffixes if each and f"{name}_{each}" not in taken), name)
         if name in taken:
             taken.add(f"{name}_v1")
             return fresh(f"{name}_v", taken)
@@ -203,6 +204,10 @@ class Blocks:
                     return f"{{}} // {factor}", parameter
         block.parameters.append(Parameter(role, values, label))
         return "{}", block.parameters[-1]
+
+
+def _has_merge(scope: Step) -> bool:
+    return any(len(step.op.inputs) > 1 for step in in_scope(scope.bodies[0]) if step.form != "scope")
 
 
 def _features(step: Step) -> list[str]:

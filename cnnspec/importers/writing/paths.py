@@ -103,7 +103,8 @@ def _class_of(ops: list[Op]) -> str:
 
 def _stretches(graph: Graph) -> list[list[Op]]:
     """The runs of ops with a merge between two points that everything passes through, each with its activation."""
-    unread, stretches, alive = graph.reads(), [[]], {graph.input}
+    unread, alive = graph.reads(), {graph.input}
+    stretches: list[list[Op]] = [[]]
     for op in graph.ops:
         for source in op.inputs:
             unread[source] -= 1

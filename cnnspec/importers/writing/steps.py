@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Literal
 
@@ -110,10 +110,20 @@ def _flow(items: list[Step], entry: Op, outputs: list[Op]) -> list[Step]:
             current = step.op
         return connected
 
-    steps = connect(items, entry)
+    steps = [_inside_out(step) for step in connect(items, entry)]
     if outputs != [steps[-1].op if steps else entry]:
         steps.append(Step("output", outputs[-1], [], names=[name(op, "out") for op in outputs]))
     return start + steps
+
+
+def _inside_out(step: Step) -> Step:
+    """DenseNet's `concat { | identity | layer1: dense }` as `layer1: dense`, with the concat in the block."""
+    if step.form != "branches" or step.op.kind != "concat" or step.label or list(map(len, step.bodies)) != [0, 1]:
+        return step
+    inner = step.bodies[1][0]
+    if inner.form != "scope" or not inner.label or any(each.names for each in in_scope(inner.bodies[0])):
+        return step
+    return replace(inner, op=step.op, bodies=[[replace(step, bodies=[[], inner.bodies[0]])]])
 
 
 def _with_branches(items: list[Step], entry: Op, outputs: list[Op]) -> list[Step]:

@@ -99,7 +99,7 @@ class Writer:
             text = (f"{labels[step]}: " if labels.get(step) else "") + self._action(step, labels)
             line = Line(text, [step], any(labels.get(inner) for inner in in_scope([step])))
             last = lines[-1] if lines else None
-            is_open = last and last.steps[-1].form == "layer" and not last.steps[-1].is_named and not step.is_named
+            is_open = last and last.steps[-1].form == "layer" and not last.steps[-1].is_named
             if last and is_open and _trails(step) and len(last.text + text) < _WIDTH:
                 lines[-1] = Line(f"{last.text} {text}", [*last.steps, step], last.has_label or line.has_label)
             else:
