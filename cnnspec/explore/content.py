@@ -20,7 +20,7 @@ from cnnspec.data.weights import Weights
 from cnnspec.diagnostics import CallError
 from cnnspec.diagnostics.wording import counted
 from cnnspec.explore import occlusion, pictures, plan
-from cnnspec.explore.deconvnet import Deconvnet
+from cnnspec.explore.deconvnet import Deconvnet, activations_needed
 from cnnspec.explore.layer_view import LayerView
 from cnnspec.ir import Network, Node
 from cnnspec.ir.layers import BUILTIN_KERNELS
@@ -54,7 +54,7 @@ def gather(
     notes: list[str] = []
     names, images = _images(net, inputs, notes)
     nodes = _layers(net, choices.layers, len(images), notes)
-    shown = plan.evenly(range(len(images)), plan.images_shown(net, nodes))
+    shown = plan.evenly(range(len(images)), plan.images_shown(net, nodes, classifier is not None))
     if len(shown) < len(images):
         notes.append(
             f"{len(shown)} of the {len(images)} images can be picked; strongest patches come from all of them."
@@ -73,14 +73,17 @@ def gather(
         view.choose(choices.channels or fitting[view.node.name])
     lossless = len(shown) * sum(len(view.channels) * view.height * view.width for view in views) <= _LOSSLESS_VALUES
 
+    needed = {*activations_needed(net, choices.guided), *(node.name for node in nodes)}
     with progress("drawing maps and projections", len(images)) as advance:
         for index, x in enumerate(images):
             if index in shown or any(view.patches_to_project(index) for view in views):
-                deconvnet = Deconvnet(model, forward := model.activations(x[None]), choices.guided)
+                forward = model.activations(x[None], needed)
+                deconvnet = Deconvnet(model, forward, choices.guided)
                 for view in views:
                     if index in shown:
                         view.draw_maps(forward[view.node.name], lossless)
                     view.draw_projections(index, deconvnet)
+                del forward, deconvnet  # Or two images' activations would be alive at once.
             advance(1)
 
     verdicts = _verdicts(net, weights, classifier, [images[index] for index in shown], progress) if classifier else None

@@ -11,7 +11,7 @@ from cnnspec.diagnostics import CallError
 from cnnspec.explore import pictures
 from cnnspec.explore.deconvnet import Deconvnet, Unit
 from cnnspec.explore.filters import filters
-from cnnspec.explore.patches import Patch, Peaks, apart, peaks
+from cnnspec.explore.patches import Patch, Peaks, peaks
 from cnnspec.explore.plan import LARGEST_MAP, PATCHES, projection_side
 from cnnspec.ir import Network, Node
 from cnnspec.ir.shapes import plane, show
@@ -87,10 +87,8 @@ class LayerView:
         return [] if self.is_vector else [patch for row in self.patches for patch in row if patch.image == image]
 
     def draw_projections(self, image: int, deconvnet: Deconvnet) -> None:
-        for group in apart(self.patches_to_project(image)):
-            signal = deconvnet.project(self.node.name, [patch.unit for patch in group])
-            for patch in group:
-                patch.close_in(signal, projection_side(self.net, self.node))
+        for patch in self.patches_to_project(image):
+            patch.close_in(deconvnet.project(self.node.name, patch.unit), projection_side(self.net, self.node))
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -10,6 +10,7 @@ from cnnspec.analysis.receptive_field import Interval
 from cnnspec.backends.numpy.views import Array
 from cnnspec.explore import pictures
 from cnnspec.explore.deconvnet import Unit
+from cnnspec.explore.signal import Signal
 
 Box: TypeAlias = tuple[Interval, Interval]
 
@@ -36,7 +37,7 @@ class Patch:
     """The unit's receptive field, until `close_in` narrows it."""
     projection: Array | None = None
 
-    def close_in(self, signal: Array, side: int) -> None:
+    def close_in(self, signal: Signal, side: int) -> None:
         """Takes the projection. A deep unit hardly uses the rim of its receptive field, so that is cut off."""
         energy = _inside(signal, self.box).astype(np.float64) ** 2
         if energy.any():
@@ -60,24 +61,9 @@ def peaks(maps: Array, count: int) -> list[Peaks]:
     return found
 
 
-def apart(patches: list[Patch]) -> list[list[Patch]]:
-    """Groups whose receptive fields do not meet. Each can go back through the network in one pass."""
-    groups: list[list[Patch]] = []
-    for patch in patches:
-        free = next((group for group in groups if not any(_meet(patch.box, other.box) for other in group)), None)
-        if free is None:
-            groups.append(free := [])
-        free.append(patch)
-    return groups
-
-
-def _meet(one: Box, other: Box) -> bool:
-    return all(a[0] <= b[1] and b[0] <= a[1] for a, b in zip(one, other, strict=True))
-
-
-def _inside(signal: Array, box: Box) -> Array:
+def _inside(signal: Signal, box: Box) -> Array:
     (top, bottom), (left, right) = box
-    return signal[:, top : bottom + 1, left : right + 1]
+    return np.asarray(signal.within(range(top, bottom + 1), range(left, right + 1)).values[0])
 
 
 def _busy_square(energy: Array, box: Box) -> Box:

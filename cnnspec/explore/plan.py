@@ -82,9 +82,10 @@ def images_searched(net: Network) -> int:
     return _clamp(room, PATCHES, _MOST_SEARCHED)
 
 
-def images_shown(net: Network, layers: Sequence[Node]) -> int:
+def images_shown(net: Network, layers: Sequence[Node], occluded: bool) -> int:
     least_values = sum(_map_values(node) * min(node.shape[-1], _FEWEST_CHANNELS) for node in layers)
-    return _clamp(min(_MAP_VALUES / least_values, _OCCLUSION_WORK / (FEWEST_STEPS**2 * _work(net))), 2, _MOST_SHOWN)
+    affordable = _OCCLUSION_WORK / (FEWEST_STEPS**2 * _work(net)) if occluded else _MOST_SHOWN
+    return _clamp(min(_MAP_VALUES / least_values, affordable), 2, _MOST_SHOWN)
 
 
 def occlusion_steps(net: Network, images: int) -> int:

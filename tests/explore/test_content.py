@@ -122,3 +122,9 @@ def test_bad_input_writes_nothing(explore, cli, args, status, message):
     outcome = cli("explore", "-o", "page.html", *args.split())
     assert (outcome.exit_code, sorted(Path().iterdir())) == (status, before)
     assert message in outcome.stderr
+
+
+def test_only_a_classifier_pays_for_occlusion_with_fewer_images():
+    net = cnnspec.load("zoo:unet")
+    layers = plan.choose_layers(net, 9)
+    assert [plan.images_shown(net, layers, occluded) for occluded in (True, False)] == [2, 20]

@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose
 
 import cnnspec
 from cnnspec.analysis.receptive_field import input_box
-from cnnspec.explore.deconvnet import Deconvnet, Unit
-from cnnspec.explore.patches import Patch, apart, peaks
+from cnnspec.explore.deconvnet import Deconvnet, Unit, activations_needed
+from cnnspec.explore.patches import Patch, peaks
+from cnnspec.explore.signal import Signal
 
 
 def prepared(steps, guided=False):
@@ -18,7 +19,11 @@ def prepared(steps, guided=False):
         for key, shape in net.state_shapes.items()
     }
     x, model = random.standard_normal((1, 4, 13, 12), np.float32), cnnspec.to_numpy(net, weights)
-    return net, weights, x, Deconvnet(model, model.activations(x), guided)
+    return net, weights, x, Deconvnet(model, model.activations(x, activations_needed(net, guided)), guided)
+
+
+def projected(deconvnet, name, unit):
+    return deconvnet.project(name, Unit(*map(int, unit))).within(range(13), range(12)).values[0]
 
 
 @pytest.mark.parametrize(
@@ -29,6 +34,7 @@ def prepared(steps, guided=False):
         "conv(2, 3, connections=[[0], [1, 3]]) filter(sobel_x, sobel_y, per_channel=true) filter(scharr_x)",
         "conv(4, 1, padding=3) conv(2, 1)",
         "deconv(6, 3, stride=2, padding=1, output_padding=1, groups=2)",
+        "deconv(3, 2, stride=3, dilation=2) deconv(2, 3, stride=2, padding=same) deconv(2, 1, stride=2)",
         "maxpool(3, stride=2, padding=1) maxpool(2, ceil=true)",
         "avgpool(3, stride=2, padding=1, ceil=true) avgpool(2, padding=same) adaptive_avgpool(3)",
         "upsample(2x3, mode=bilinear) upsample(2) conv(2, 3)",
@@ -43,38 +49,43 @@ def test_without_activations_the_projection_is_the_gradient(steps):
     y = cnnspec.to_torch(net, weights).eval()(pixels)[0]
     for unit in (0, 0, 0), [size // 2 for size in y.shape], [size - 1 for size in y.shape]:
         [gradient] = torch.autograd.grad(y[*unit], pixels, retain_graph=True)
-        assert_allclose(deconvnet.project(net.outputs[0], [Unit(*unit)]), gradient[0], rtol=1e-4, atol=1e-5)
+        assert_allclose(projected(deconvnet, net.outputs[0], unit), gradient[0], rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("guided", [False, True])
 def test_the_papers_unpool_rectify_and_filter(guided):
-    _, weights, x, deconvnet = prepared("conv(5, 3) relu maxpool(2) conv(3, 3) relu lrn(3) tanh", guided)
+    net, weights, x, deconvnet = prepared("conv(5, 3) relu maxpool(2) conv(3, 3) relu lrn(3) tanh", guided)
     first, second = (torch.tensor(weights[f"conv{number}.weight"]) for number in (1, 2))
     features = F.conv2d(torch.tensor(x), first, torch.tensor(weights["conv1.bias"])).relu()
     switches = F.max_pool2d(features, 2, return_indices=True)[1]
-    unit = np.unravel_index(deconvnet.forward["relu2"].argmax(), (3, 3, 3))
+    unit = np.unravel_index(cnnspec.to_numpy(net, weights).activations(x)["relu2"].argmax(), (3, 3, 3))
     signal = torch.zeros(1, 3, 3, 3)
     signal[0, *unit] = 1
     signal = F.max_unpool2d(F.conv_transpose2d(signal, second), switches, 2, output_size=features.shape).relu()
     expected = F.conv_transpose2d(signal * (features > 0) if guided else signal, first)[0]
     assert expected.any()
-    assert_allclose(deconvnet.project("tanh1", [Unit(*unit)]), expected, atol=1e-5)
+    assert_allclose(projected(deconvnet, "tanh1", unit), expected, atol=1e-5)
 
 
 def test_a_gate_scales_the_signal_and_gets_none():
     _, _, _, deconvnet = prepared("mul { | global_avgpool sigmoid | identity }")
     expected = np.zeros((4, 13, 12))
     expected[1, 2, 3] = deconvnet.forward["sigmoid1"][0, 1, 0, 0]
-    assert_allclose(deconvnet.project("mul1", [Unit(1, 2, 3)]), expected)
+    assert_allclose(projected(deconvnet, "mul1", (1, 2, 3)), expected)
 
 
-def test_units_that_share_a_pass_do_not_disturb_each_other():
-    net, _, _, deconvnet = prepared("conv(5, 3) relu conv(3, 3)")
-    units = [Unit(0, 0, 0), Unit(1, 4, 4), Unit(2, 5, 0), Unit(1, 0, 5)]
-    groups = apart([Patch(0, unit, 1, input_box(net, "conv2", *unit[1:])) for unit in units])
-    assert [len(group) for group in groups] == [3, 1]
-    alone = sum(deconvnet.project("conv2", [patch.unit]) for patch in groups[0])
-    assert_allclose(deconvnet.project("conv2", [patch.unit for patch in groups[0]]), alone, atol=1e-6)
+def test_only_the_receptive_field_is_computed():
+    net, _, _, deconvnet = prepared(
+        "conv(5, 3) add { | identity | conv(5, 3, padding=1) } avgpool(2) deconv(3, 2, stride=2)"
+    )
+    signal = deconvnet.project("deconv1", Unit(0, 5, 0))
+    assert (signal.rows, signal.columns) == (range(3, 9), range(5))
+    assert input_box(net, "deconv1", 5, 0) == ((3, 8), (0, 4))
+
+
+def test_a_signal_that_falls_on_padding_alone_is_zero():
+    _, _, _, deconvnet = prepared("pad(2) conv(2, 1, padding=1)")
+    assert not any(projected(deconvnet, "conv1", (0, place, place)).any() for place in (0, 1))
 
 
 def test_a_peaks_neighbours_do_not_count_again():
@@ -87,6 +98,6 @@ def test_a_close_up_is_a_square_around_the_signal_and_inside_the_field():
     signal = np.zeros((1, 100, 100))
     signal[0, 12:16, 40:70] = 1
     patch = Patch(0, Unit(0, 0, 0), 1, ((10, 89), (10, 89)))
-    patch.close_in(signal, 30)
+    patch.close_in(Signal(signal[None]), 30)
     assert patch.box == ((10, 39), (40, 69))
     assert patch.projection[:7, 0].tolist() == [128, 128, 255, 255, 255, 255, 128]
