@@ -11,6 +11,8 @@ from cnnspec.ir.window import ceil_div
 BITS = {"float64": 64, "float32": 32, "float16": 16, "bfloat16": 16, "int32": 32, "int16": 16}
 BITS |= {"int8": 8, "uint8": 8, "int4": 4}
 
+BYTE_METRICS = ("size", "memory")
+
 
 class Peak(NamedTuple):
     """The moment when the most activations are alive."""

@@ -17,7 +17,6 @@ from cnnspec.data.checkpoint import (
     PathLike,
     is_safetensors,
     read_class_names,
-    read_shapes,
     read_torch_file,
     refuse_unless_flat,
     stored_names,
@@ -37,11 +36,9 @@ __all__ = [
     "init_weights",
     "load_weights",
     "read_class_names",
-    "read_shapes",
     "read_weights",
     "refuse_if_too_large",
     "save_weights",
-    "weight_problems",
 ]
 
 Weights: TypeAlias = dict[str, NDArray[Any]]

@@ -3,6 +3,7 @@
 from fractions import Fraction
 from typing import NamedTuple
 
+from cnnspec.analysis.costs import BYTE_METRICS
 from cnnspec.checker.budgets import METRICS
 from cnnspec.diagnostics import CallError, Mistake
 from cnnspec.diagnostics.wording import listed
@@ -29,7 +30,7 @@ class GrowthLimit(NamedTuple):
             amount = number_in(written.removesuffix("%").strip())
         except Mistake as mistake:
             raise CallError(f"{problem}: {mistake}; {mistake.help}") from None
-        if isinstance(amount, Bytes) and metric in ("size", "memory") and not is_percent:
+        if isinstance(amount, Bytes) and metric in BYTE_METRICS and not is_percent:
             amount = amount.amount
         if amount is None or isinstance(amount, Bytes):
             raise CallError(f"{problem}: give a share or an amount, as in params=5%, macs=100M or memory=1MiB")

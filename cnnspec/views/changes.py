@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from heapq import nlargest
 from typing import Any
 
-from cnnspec.analysis.costs import show_bytes, show_count
+from cnnspec.analysis.costs import BYTE_METRICS, show_bytes, show_count
 from cnnspec.analysis.diff import Change, Diff, Step
 from cnnspec.checker.budgets import METRICS
 from cnnspec.diagnostics.text import printable
@@ -194,7 +194,7 @@ def _totals(spec: Versions) -> Table:
     for metric in METRICS:
         old, new = _figures(spec, metric)
         change = f"{new - old:+,}" if old is not None and new is not None and new != old else ""
-        title = _TITLES[metric] + ", bytes" * (metric in ("size", "memory"))
+        title = _TITLES[metric] + ", bytes" * (metric in BYTE_METRICS)
         rows.append(
             [title, *("" if value is None else f"{value:,}" for value in (old, new)), change, _percent(old, new)]
         )
@@ -204,7 +204,7 @@ def _totals(spec: Versions) -> Table:
 def _overview(spec: Versions) -> Iterator[str]:
     for metric in METRICS:
         old, new = _figures(spec, metric)
-        brief = show_bytes if metric in ("size", "memory") else show_count
+        brief = show_bytes if metric in BYTE_METRICS else show_count
         figures = " → ".join(brief(value) for value in dict.fromkeys((old, new)) if value is not None)
         percent = _percent(old, new)
         yield "" if spec.status == "broken" else figures + (percent and f" ({percent})")

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from cnnspec.analysis.costs import peak, show_bytes, show_count
+from cnnspec.analysis.costs import BYTE_METRICS, peak, show_bytes, show_count
 from cnnspec.diagnostics.wording import counted, listed
 from cnnspec.ir import INPUT, Budget, Network
 from cnnspec.ir.shapes import show
@@ -126,6 +126,6 @@ def _budget(budget: Budget) -> str:
 def show_budget(budget: Budget) -> str:
     """`size(int8) <= 1,000,000 bytes in layer1`."""
     metric = budget.metric if budget.dtype == "float32" else f"{budget.metric}({budget.dtype})"
-    unit = " bytes" if budget.metric in ("size", "memory") else ""
+    unit = " bytes" if budget.metric in BYTE_METRICS else ""
     scope = f" in {budget.scope}" if budget.scope else ""
     return f"{metric} {budget.comparison} {budget.limit:,}{unit}{scope}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
-from cnnspec.analysis.costs import show_bytes
+from cnnspec.analysis.costs import BYTE_METRICS, show_bytes
 from cnnspec.checker.budgets import METRICS
 from cnnspec.diagnostics.text import printable
 from cnnspec.diagnostics.wording import listed
@@ -80,7 +80,7 @@ def _table(names: Sequence[str], trials: Sequence[Trial], everything: bool) -> T
             *map(spell_value, trial.values),
             listed(map(show, trial.outputs), most=2),
             *(f"{trial.costs[metric]:,}" for metric in ("params", "macs")),
-            *(show_bytes(trial.costs[metric]) for metric in ("size", "memory")),
+            *(show_bytes(trial.costs[metric]) for metric in BYTE_METRICS),
         ]
         for trial in trials
     ]

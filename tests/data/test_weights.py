@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 
 import cnnspec
 from cnnspec import CallError
-from cnnspec.data.weights import load_weights, read_class_names, read_shapes, read_weights, save_weights
+from cnnspec.data.checkpoint import read_class_names, read_shapes
+from cnnspec.data.weights import load_weights, read_weights, save_weights
 
 
 @pytest.fixture(scope="module")
