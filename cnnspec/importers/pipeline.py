@@ -56,7 +56,7 @@ def convert(source: Source, name: str | None = None, **statistics: float | Seque
     if broken := [key for key, weight in constants.items() if not np.isfinite(weight.array).all()]:
         raise CallError(f"cannot import {graph.name}: there are NaNs or infinities in {listed(broken)}")
     if renamed := _renamed(constants):
-        graph.notes.append(f"The source's checkpoints need renaming, as of {renamed}.")
+        graph.notes.append(f"The source's checkpoints need their entries renamed, such as {renamed}.")
         text = writer.text()
     weights = load_weights(net, {key: weight.array for key, weight in constants.items()})
     error = _check(source, net, weights, constants)

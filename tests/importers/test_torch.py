@@ -61,6 +61,13 @@ def written_through_an_alias(_, x):
     return y
 
 
+def written_after_a_copy(_, x):
+    y = x.view(len(x), 2, 2, 8, 6).transpose(1, 2).reshape(x.shape)
+    total = torch.zeros_like(x)
+    total += y.relu_()
+    return total + x
+
+
 def layer_norm(_, x):
     mean = x.mean(1, keepdim=True)
     return (x - mean) / torch.sqrt((x - mean).pow(2).mean(1, keepdim=True) + 1e-6)
@@ -85,9 +92,11 @@ def layer_norm(_, x):
         (lambda _, x: x[:, :, 1:, :-2], "pad crop"),
         (lambda _, x: x[:, :, ::2, ::2], "maxpool"),
         (lambda _, x: x.mean(1, keepdim=True), "filter"),
+        (lambda _, x: x[..., 1::2, ::2], "pad crop maxpool"),
         (shuffle, "channel_shuffle"),
         (plus_equals, "tanh identity add relu"),
         (written_through_an_alias, "tanh relu"),
+        (written_after_a_copy, "channel_shuffle relu identity add"),
         (layer_norm, "layernorm"),
         (lambda _, x: x * torch.sigmoid(x), "silu"),
         (lambda _, x: x * F.relu6(x + 3) / 6, "hardswish"),
@@ -193,14 +202,16 @@ def test_refusals(forward, message):
         from_torch(Net(forward, conv=conv()), "8x6x4")
 
 
+def misread_tanh(monkeypatch):
+    real = torch_operators.layer
+    monkeypatch.setattr(torch_operators, "layer", lambda kind: real(kind.replace("tanh", "sigmoid")))
+
+
 def test_the_check_sees_into_a_residual_branch_that_starts_at_zero(monkeypatch):
     module = Net(lambda m, x: x + m.bn(m.conv(x).tanh()), conv=conv(), bn=nn.BatchNorm2d(4))
     nn.init.zeros_(module.bn.weight)
     from_torch(module, "8x6x4")
-    real = torch_operators.layer
-    monkeypatch.setattr(
-        torch_operators, "layer", lambda kind, **options: real(kind.replace("tanh", "sigmoid"), **options)
-    )
+    misread_tanh(monkeypatch)
     with pytest.raises(CallError, match="with random weights, the spec's output 1 differs"):
         from_torch(module, "8x6x4")
 
@@ -208,10 +219,7 @@ def test_the_check_sees_into_a_residual_branch_that_starts_at_zero(monkeypatch):
 def test_the_check_sees_past_a_signal_that_dies_out(monkeypatch):
     module = nn.Sequential(nn.Tanh(), *(part for _ in range(24) for part in (conv(), nn.ReLU())), conv())
     from_torch(module, "8x6x4")
-    real = torch_operators.layer
-    monkeypatch.setattr(
-        torch_operators, "layer", lambda kind, **options: real(kind.replace("tanh", "sigmoid"), **options)
-    )
+    misread_tanh(monkeypatch)
     with pytest.raises(CallError, match="with random weights"):
         from_torch(module, "8x6x4")
 

@@ -79,6 +79,7 @@ def elementwise(graph: Graph, name: str, *operands: Operand) -> Tensor:
     if math.prod(shape) != lead.index.size:
         raise Refused(f"it broadcasts to {list(shape)}, which is larger than each of its inputs")
     lead = Tensor(lead.op, lead.index.reshape(shape)) if shape != lead.shape else lead
+    operands = tuple(_unexpanded(x) if isinstance(x, Constant) else x for x in operands)
     aligned = all(x.op.spread or (x.op.shape == lead.op.shape and same(x.index, lead.index)) for x in tensors)
     curves = _curves(FUNCTIONS[name], operands) if aligned else {}
     if found := next(_matches(curves, lead), None):
@@ -93,6 +94,15 @@ def elementwise(graph: Graph, name: str, *operands: Operand) -> Tensor:
             result = Tensor(graph.refuse(str(why), [x.op for x in tensors], lead.op.shape), lead.index)
     result.op.curves, result.op.spread = curves, lead.op.spread
     return result
+
+
+def _unexpanded(constant: Constant) -> Constant:
+    """As it was before an `expand`, and a fixed tensor such as `zeros_like(x)` as its one number."""
+    array = constant.array
+    if constant.learned is False and array.squeeze().ndim > 1 and (array == array.flat[0]).all():
+        return number(array.flat[0])
+    first = array[tuple(slice(None if stride else 1) for stride in array.strides) or ...]
+    return constant.changed(first, lambda values: np.broadcast_to(values, array.shape).copy())
 
 
 def _curves(function: Callable[..., Array], operands: Sequence[Operand]) -> dict[Op, Curve]:

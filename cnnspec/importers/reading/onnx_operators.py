@@ -91,7 +91,7 @@ def convert(graph: Graph, call: Call) -> Operand:
     if name == "MatMul":
         return _matmul(graph, *operands)
     if not isinstance(x, Tensor):
-        raise Refused("its first operand is a constant")
+        raise Refused("its first operand is a constant" if is_known(name) else UNKNOWN)
     if name in _ACTIVATIONS:
         return arithmetic.activation(graph, x, layer(name.lower()))
     affine, eps = {"weight": call.operand(1), "bias": call.operand(2)}, get("epsilon", 1e-5)

@@ -166,13 +166,19 @@ def concat(graph: Graph, parts: Sequence[Operand], axis: int) -> Tensor:
     return like(graph.add(layers.Concat(), *sources), tensors[0], axis)
 
 
+def _untouched_axis(x: Tensor, changes: Sequence[bool]) -> int:
+    """The channel axis. A vector reshaped to (1, 1, 1, N) may be a pixel or a row, and the operation tells which."""
+    return 1 if x.ndim == 4 and changes[3] and not changes[1] and x.is_in_order() else x.channel_axis
+
+
 def pad(graph: Graph, x: Tensor, sides: Sequence[tuple[int, int]], mode: str, value: float = 0) -> Tensor:
     """`sides` has one pair for each axis of `x`. A negative side crops."""
     kept = tuple(slice(max(0, -before), min(0, after) or None) for before, after in sides)
-    x, axis = rearranged(graph, x, x.index[kept]), x.channel_axis
+    x = rearranged(graph, x, x.index[kept])
     sides = [(max(0, before), max(0, after)) for before, after in sides]
     if not np.any(sides):
         return x
+    axis = _untouched_axis(x, list(map(any, sides)))
     if x.ndim != 4 or any(sides[0]) or any(sides[axis]):
         raise Refused("it pads the channels or the batch, but `pad` adds rows and columns")
     if mode not in ("zeros", "reflect", "replicate"):
@@ -187,7 +193,8 @@ def pad(graph: Graph, x: Tensor, sides: Sequence[tuple[int, int]], mode: str, va
 
 def upsample(graph: Graph, x: Tensor, size: Sequence[float], mode: str, align_corners: bool = False) -> Tensor:
     """To the shape `size`, which covers every axis."""
-    axis, factors = x.channel_axis, [after / before for before, after in zip(x.shape, size, strict=True)]
+    factors = [after / before for before, after in zip(x.shape, size, strict=True)]
+    axis = _untouched_axis(x, [factor != 1 for factor in factors])
     if x.ndim != 4 or factors[0] != 1 or factors[axis] != 1 or any(factor % 1 for factor in factors):
         sizes = ", ".join(f"{each:g}" for each in size)
         raise Refused(f"it resizes {list(x.shape)} to [{sizes}], but `upsample` enlarges images by whole factors")

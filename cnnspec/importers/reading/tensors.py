@@ -20,7 +20,6 @@ from cnnspec.importers.graph import Array, Graph, Op, Refused
 from cnnspec.ir import Node, Shape, layers
 from cnnspec.ir.layers import AnyLayer
 from cnnspec.ir.shapes import channels_first, channels_last, plane, show
-from cnnspec.ir.window import ceil_div
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +55,12 @@ class Tensor:
 
     @property
     def channel_axis(self) -> int:
-        is_last = self.ndim > 2 and self.shape[1] != self.op.shape[-1] == self.shape[-1]
-        return self.ndim - 1 if not self.is_plain() and (is_last or self.is_plain(-1)) else 1
+        """The second axis, unless the channels have been moved last."""
+        if self.ndim < 3 or self.is_plain():
+            return 1
+        is_reshaped_image = self.is_in_order() and self.index.size > self.shape[-1]
+        looks_last = self.shape[1] != self.op.shape[-1] == self.shape[-1] and not is_reshaped_image
+        return self.ndim - 1 if looks_last or self.is_plain(-1) else 1
 
 
 @lru_cache(maxsize=64)
@@ -114,24 +117,36 @@ def _candidates(shape: Shape, wanted: Array) -> Iterator[list[AnyLayer]]:
     first, top, left = map(int, np.unravel_index(wanted.flat[0], (channels, height, width)))
     if rows <= height and cols <= width:
         steps: list[AnyLayer] = [layers.Slice(start=first, stop=first + kept)] if kept < channels else []
-        if (rows, cols) == (height, width):
-            yield steps
-        else:
-            crop = layers.Crop(size=(rows, cols))
-            yield [*steps, crop]
-            for stride in {
-                (ceil_div(height, rows), ceil_div(width, cols)),
-                ((height - 1) // max(1, rows - 1) or 1,) * 2,
-            }:
-                yield [*steps, layers.MaxPool(kernel=(1, 1), stride=(stride[0], stride[1]))]
-            down, across = height - rows - 2 * top, width - cols - 2 * left  # how far off centre, doubled
-            sides = ((max(0, down), max(0, -down)), (max(0, across), max(0, -across)))
-            yield [*steps, layers.Pad(padding=sides), crop]
+        stride = (
+            [_step(wanted, axis) // unit or 1 for axis, unit in ((2, width), (3, 1))] if len(shape) == 3 else [1, 1]
+        )
+        if min(stride) > 0:
+            yield [*steps, *_cut((height, width), (top, left), stride, (rows, cols))]
     if target == shape and channels > 1 and (second := int(wanted[0, 1].flat[0]) // (height * width)):
         yield [layers.ChannelShuffle(groups=channels // second)]
     if rows >= height and cols >= width and len(shape) == 3:
         yield [layers.Upsample(factor=(rows // height, cols // width))]
         yield [layers.PixelShuffle(factor=rows // height)]
+
+
+def _step(wanted: Array, axis: int) -> int:
+    """How far apart two neighbours along an axis lie in the layer's output."""
+    return int(wanted.take(min(1, wanted.shape[axis] - 1), axis).flat[0]) - int(wanted.flat[0])
+
+
+def _cut(sizes: Shape, starts: Shape, strides: list[int], counts: Shape) -> Iterator[AnyLayer]:
+    """Keeps `counts` rows and columns. `crop` is centred, so padding first moves the centre."""
+    kept = [
+        min(size - start, count * stride)
+        for size, start, stride, count in zip(sizes, starts, strides, counts, strict=True)
+    ]
+    shifts = [size - keep - 2 * start for size, keep, start in zip(sizes, kept, starts, strict=True)]  # doubled
+    if not set(shifts) <= {0, 1}:
+        yield layers.Pad.model_validate({"padding": [(max(0, shift), max(0, -shift)) for shift in shifts]})
+    if tuple(kept) != sizes:
+        yield layers.Crop(size=(kept[0], kept[1]))
+    if max(strides) > 1:
+        yield layers.MaxPool(kernel=(1, 1), stride=(strides[0], strides[1]))
 
 
 def _gives(steps: Sequence[AnyLayer], shape: Shape, wanted: Array) -> bool:

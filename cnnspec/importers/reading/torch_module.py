@@ -94,6 +94,8 @@ class TorchSource:
         tensors = [value for value in values if isinstance(value, Tensor)]
         if name in _SIZES_ONLY and tensors and not tensors[0].is_lost:
             args, tensors = (torch.zeros(tensors[0].shape, dtype=self._module.dtype), *args[1:]), []
+        elif name.endswith("_as") and not isinstance(args[0], Tensor) and tensors and not tensors[0].is_lost:
+            args, tensors = (args[0], torch.zeros(tensors[0].shape, dtype=self._module.dtype)), []
         if not tensors:
             self._origins[node] = frozenset().union(*(self._origins.get(each, ()) for each in node.all_input_nodes))
             return target(*args, **kwargs)
@@ -151,7 +153,7 @@ class TorchSource:
         returns_input = "dropout" in str(node.target) or node.target is operator.getitem
         if not isinstance(source, fx.Node) or not (alias or returns_input):
             return
-        if "contiguous" in str(node.target) and not source.meta["val"].is_contiguous():
+        if _copies(node, source):
             return
         if node.target is operator.getitem and len(self._aliases[source]) == 1:
             return
@@ -191,12 +193,22 @@ class TorchSource:
         if folded:
             graph.notes.append(f"Stored as the model uses them, with `_folded` in the name: {listed(folded, most=4)}.")
         learned = (weight for op in graph.ops for key, weight in op.weights.items() if not key.startswith("running"))
-        if fixed := [weight.name or "a constant" for weight in learned if weight.learned is False]:
+        if fixed := dict.fromkeys(weight.name or "unnamed tensors" for weight in learned if weight.learned is False):
             graph.notes.append(f"Fixed in the source, but learned and counted as params here: {listed(fixed, most=4)}.")
         used = {prefix for name in owners for prefix in prefixes(name)}
         unused = [name for name in state if name in self._module.parameters and name not in owners]
         if parts := dict.fromkeys(next((p for p in prefixes(name) if p not in used), name) for name in unused):
             graph.notes.append(f"Left out, since no output uses them in eval mode: {listed(parts)}.")
+
+
+def _copies(node: fx.Node, source: fx.Node) -> bool:
+    """These operators give a view where the strides allow, and otherwise a copy."""
+    target: Any = node.target
+    if getattr(target, "_opname", "") not in ("contiguous", "reshape", "flatten") or "val" not in source.meta:
+        return False
+    x = torch.empty_strided(source.meta["val"].shape, source.meta["val"].stride(), device="meta")
+    y = target(x, *node.args[1:], **node.kwargs)
+    return y is not x and not y._is_view()
 
 
 def _refuse_unless_traceable(module: nn.Module) -> None:

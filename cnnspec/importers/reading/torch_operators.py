@@ -52,7 +52,7 @@ def convert(graph: Graph, name: str, given: dict[str, Any], shape: tuple[int, ..
     if name == "cat":
         return operations.concat(graph, x, given["dim"])
     if not isinstance(x, Tensor):
-        raise Refused("its first operand is a constant")
+        raise Refused("its first operand is a constant" if is_known(name) else UNKNOWN)
     if name in _ACTIVATIONS:
         return arithmetic.activation(graph, x, layer(name))
     weights = {key: given.get(key) for key in ("weight", "bias")}
