@@ -5,7 +5,7 @@ from heapq import nlargest
 from math import prod
 from typing import NamedTuple, cast, get_args
 
-from cnnspec.analysis.costs import BITS, in_bytes, measure, peak, show_bytes
+from cnnspec.analysis.costs import BITS, BYTE_METRICS, in_bytes, measure, peak, show_bytes
 from cnnspec.checker.arithmetic import number
 from cnnspec.checker.context import Context
 from cnnspec.checker.expressions import observe
@@ -18,7 +18,6 @@ from cnnspec.ir.shapes import show
 from cnnspec.syntax import tree
 
 METRICS: tuple[Metric, ...] = get_args(Metric)
-_IN_BYTES = ("size", "memory")
 _SYNONYMS = {"parameters": "params", "weights": "params", "madds": "macs", "ram": "memory", "bytes": "size"}
 _SYNONYMS |= {"fp16": "float16", "half": "float16", "fp32": "float32", "float": "float32", "bf16": "bfloat16"}
 
@@ -35,7 +34,7 @@ def read_limit(step: tree.Budget, context: Context) -> Limit:
     context.run.budgets_met.add(step.span)
     metric, dtype = read_metric(step)
     value = observe(step.limit, context)
-    if isinstance(value, tree.Bytes) and metric in _IN_BYTES:
+    if isinstance(value, tree.Bytes) and metric in BYTE_METRICS:
         value = value.amount
     amount = number(value, f"a limit on {metric}")
     comparison = cast(Comparison, step.comparison)
@@ -56,7 +55,7 @@ def read_metric(step: tree.Budget) -> tuple[Metric, str]:
         raise Mistake("bad-budget", "a budget cannot use !=", "compare with <=, <, ==, >= or >")
     if step.dtype is None:
         return metric, "float32"
-    if metric not in _IN_BYTES:
+    if metric not in BYTE_METRICS:
         way_out = "only size and memory take one"
         raise Mistake("bad-budget", f"{metric} is a count, whatever the width", way_out, span=step.dtype.span)
     return metric, _one_of(step.dtype, tuple(BITS), "width")
@@ -91,7 +90,7 @@ def enforce(
 def _broken(budget: Budget, nodes: Sequence[Node], kept: set[str]) -> Mistake:
     def amount(count: float) -> str:
         exact = f"{count:,}" if isinstance(count, int) else f"{count:,.2f}"
-        if budget.metric not in _IN_BYTES:
+        if budget.metric not in BYTE_METRICS:
             return exact
         return f"{exact} bytes" + (f" ({show_bytes(count)})" if count >= 1024 else "")
 

@@ -38,6 +38,8 @@ def file_of(spec: str) -> Path:
 def read_source(spec: str) -> Source:
     """Reads a path, `zoo:NAME`, or `-` for standard input."""
     if spec == "-":
+        if sys.stdin is None:
+            raise CallError("standard input is closed")
         return decode(STANDARD_INPUT, sys.stdin.buffer.read(MOST_BYTES + 1))
     path = file_of(spec)
     try:

@@ -27,6 +27,11 @@ class _Commands(click.Group):
         command: click.Command = import_module(f"cnnspec.cli.{cmd_name}{'_' * iskeyword(cmd_name)}").command
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if "" in args:  # as a path, it would mean the working folder
+            raise click.UsageError(f"argument {args.index('') + 1} is empty; is a shell variable not set?", ctx)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         """The one boundary where errors become messages and exit statuses."""
         try:

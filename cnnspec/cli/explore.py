@@ -5,7 +5,14 @@ from pathlib import Path
 import click
 
 from cnnspec.checker import Overrides
-from cnnspec.cli.inputs import inputs_argument, labels_option, quiet_decoding, refuse_to_overwrite, weights_option
+from cnnspec.cli.inputs import (
+    inputs_argument,
+    labels_option,
+    quiet_decoding,
+    refuse_to_overwrite,
+    unwinding_on_terminate,
+    weights_option,
+)
 from cnnspec.cli.options import load_network, spec_argument, spec_options
 from cnnspec.cli.progress import progress
 from cnnspec.diagnostics import CallError
@@ -45,7 +52,7 @@ def command(
     refuse_to_overwrite(output, [spec, weights, labels, *inputs])
     net = load_network(spec, overrides)
     arrays, classifier = given_weights(net, weights), as_classifier(net, labels, weights)
-    with replacing(output) as scratch, quiet_decoding():
+    with unwinding_on_terminate(), replacing(output) as scratch, quiet_decoding():
         content = gather(net, arrays, inputs, classifier, Choices(layers, channels, guided), progress)
         size = scratch.write_bytes(render(content).encode())
     click.echo("\n".join([f"wrote {printable(str(output))}, {show_bytes(size)}", *content["notes"]]), err=True)

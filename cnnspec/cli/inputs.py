@@ -1,6 +1,8 @@
 """What the commands that read images or write a file share."""
 
 import os
+import signal
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +26,16 @@ def quiet_decoding() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")
         yield
+
+
+@contextmanager
+def unwinding_on_terminate() -> Iterator[None]:
+    """Lets a long job that is told to stop remove its unfinished file, as it does on Ctrl-C."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def refuse_to_overwrite(output: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str] | None]) -> None:

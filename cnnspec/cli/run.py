@@ -7,7 +7,14 @@ from pathlib import Path
 import click
 
 from cnnspec.checker import Overrides
-from cnnspec.cli.inputs import inputs_argument, labels_option, quiet_decoding, refuse_to_overwrite, weights_option
+from cnnspec.cli.inputs import (
+    inputs_argument,
+    labels_option,
+    quiet_decoding,
+    refuse_to_overwrite,
+    unwinding_on_terminate,
+    weights_option,
+)
 from cnnspec.cli.options import load_network, spec_argument, spec_options
 from cnnspec.cli.progress import progress
 from cnnspec.diagnostics import CallError
@@ -81,6 +88,7 @@ def command(
         click.echo(f"error: {printable(str(error))}", file=sys.stderr)
 
     with (
+        unwinding_on_terminate(),
         saving(output, names, samples.count) if output else nullcontext() as save,
         progress(f"running on {engine.backend}, {engine.device}", samples.count) as advance,
         quiet_decoding(),

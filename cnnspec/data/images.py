@@ -38,8 +38,6 @@ def find_images(paths: Iterable[str | os.PathLike[str]], suffixes: Collection[st
     """Files as given. A folder gives the images in and below it, 2.png before 10.png, without hidden ones."""
     found = []
     for given in paths:
-        if given == "":  # `Path` would take it for the working folder.
-            raise CallError("the name of an input is empty")
         if (path := Path(given)).is_dir():
             inside = [file for file in _walk(path, ()) if file.suffix.lower() in suffixes]
             if not inside:

@@ -226,7 +226,8 @@ def test_scores_line_up_after_wide_names(run):
 
 def test_an_empty_name_is_not_the_working_folder(run):
     outcome = run("")
-    assert (outcome.exit_code, outcome.stdout, outcome.stderr) == (2, "", "error: the name of an input is empty\n")
+    assert (outcome.exit_code, outcome.stdout) == (2, "")
+    assert "is empty" in outcome.stderr
 
 
 def test_a_layer_named_twice_is_one_output(run):
