@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cnnspec.cli.inputs import refuse_to_overwrite
 from cnnspec.cli.options import load_network, spec_argument, spec_options
 from cnnspec.diagnostics import CallError, require
 from cnnspec.files import write_whole
@@ -25,6 +26,8 @@ def command(spec: str, overrides: "Overrides", output: str | None, weights: str 
         raise CallError(f"cannot write {output}: compile writes .py (PyTorch) or .onnx")
     if suffix == ".py" and weights is not None:
         raise CallError("a Python module holds no weights: load them with load_state_dict, or write -o model.onnx")
+    if output is not None:
+        refuse_to_overwrite(output, [spec, weights])
     net = load_network(spec, overrides)
     if output is not None and suffix == ".onnx":
         require("writing ONNX", "onnx")

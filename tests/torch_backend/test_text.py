@@ -2,6 +2,7 @@
 
 import builtins
 import dis
+import gc
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +55,23 @@ def test_ruff_has_nothing_to_say(tmp_path):
         arguments = [*command, "--no-cache", "--config", ROOT / "pyproject.toml", tmp_path]
         done = subprocess.run([sys.executable, "-m", "ruff", *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout
+
+
+def test_writing_rests_the_collector_whose_passes_grow_with_the_network():
+    net, passes = model("repeat 500 { relu }"), []
+    gc.callbacks.append(lambda phase, _: passes.append(phase))
+    try:
+        source(net)
+    finally:
+        gc.callbacks.pop()
+    assert passes.count("start") <= 2
+    assert gc.isenabled()
+
+
+def test_compile_keeps_a_spec_that_the_output_names(cli):
+    Path("net.py").write_text(spec := "model m { input(3) }")
+    assert cli("compile", "net.py", "-o", "./net.py").exit_code == 2
+    assert Path("net.py").read_text() == spec
 
 
 def test_compile_writes_a_module_that_needs_only_torch(cli):

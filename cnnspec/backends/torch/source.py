@@ -12,6 +12,7 @@ from cnnspec.backends.torch.merging import TooDifferent
 from cnnspec.backends.torch.naming import Names
 from cnnspec.backends.torch.preamble import library, preamble
 from cnnspec.backends.torch.tree import Part, grow
+from cnnspec.checker.model import room_to_work
 from cnnspec.diagnostics.wording import counted, listed
 from cnnspec.ir import Network, Node
 from cnnspec.ir.shapes import channels_first, show
@@ -19,6 +20,7 @@ from cnnspec.ir.shapes import channels_first, show
 _MODEL = "<model>"
 
 
+@room_to_work()
 def source(net: Network) -> str:
     """Python that needs only torch. Its last class is the model, named as in the spec."""
     writer = _Writer(net)
