@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 import click
 
 from cnnspec.checker import Overrides
+from cnnspec.cli.inputs import labels_option, quiet_decoding, weights_option
 from cnnspec.cli.options import load_network, spec_argument, spec_options
 from cnnspec.cli.progress import progress
-from cnnspec.cli.train import DATA_HELP, Number
+from cnnspec.cli.train import Number, data_option
 from cnnspec.diagnostics.text import printable
 
 if TYPE_CHECKING:
@@ -22,12 +23,12 @@ _MOST_LISTED = 20
 
 @click.command()
 @spec_argument
-@click.option("--data", "path", type=Path, metavar="PATH", required=True, help=DATA_HELP)
-@click.option("--weights", metavar="FILE", help="A .safetensors, .pt or .pth file. A spec without weights needs none.")
+@data_option
+@weights_option
 @click.option(
     "--split", "asked", type=click.Choice(["test", "validation", "train"]), help="By default, the first of these."
 )
-@click.option("--labels", metavar="FILE", help="The network's classes, by name. By default, the weights file's.")
+@labels_option
 @click.option("--min-accuracy", type=Number(0, 1), metavar="X", help="Exit with status 1 below this, as in 0.9.")
 @click.option("--backend", type=click.Choice(["numpy", "torch"]), help="By default PyTorch, if it is installed.")
 @click.option("--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. PyTorch takes a GPU if there is one.")
@@ -59,7 +60,7 @@ def command(
     engine = start_engine(
         net, arrays, backend or ("torch" if find_spec("torch") or device not in (None, "cpu") else "numpy"), device
     )
-    with progress(f"evaluating on {engine.backend}, {engine.device}", len(answers)) as advance:
+    with progress(f"evaluating on {engine.backend}, {engine.device}", len(answers)) as advance, quiet_decoding():
         tally = evaluate(engine, data.splits[split], answers, advance)
 
     if names is None and data.names and len(data.names) == len(tally.examples):

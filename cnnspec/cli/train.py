@@ -2,18 +2,27 @@
 
 import math
 import sys
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import click
 
 from cnnspec.checker import Overrides
+from cnnspec.cli.inputs import quiet_decoding, refuse_to_overwrite
 from cnnspec.cli.options import load_network, spec_argument, spec_options
 from cnnspec.cli.progress import progress
 from cnnspec.diagnostics import require
 from cnnspec.diagnostics.text import printable
 
-DATA_HELP = "A folder of IDX files, an .npz file, or a folder of class folders."
+data_option = click.option(
+    "--data",
+    "path",
+    type=Path,
+    metavar="PATH",
+    required=True,
+    help="A folder of IDX files, an .npz file, or a folder of class folders.",
+)
 
 
 class Number(click.FloatRange):
@@ -28,7 +37,7 @@ class Number(click.FloatRange):
 
 @click.command()
 @spec_argument
-@click.option("--data", type=Path, metavar="PATH", required=True, help=DATA_HELP)
+@data_option
 @click.option("-o", "--output", type=Path, metavar="FILE", required=True, help="The .safetensors file to write.")
 @click.option("--epochs", type=click.IntRange(1), metavar="N", help="Passes over the data.  [default: 10]")
 @click.option("--batch-size", type=click.IntRange(1), metavar="N", help="By default 64, or less for little data.")
@@ -40,10 +49,11 @@ class Number(click.FloatRange):
 @click.option("--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. By default, a GPU if there is one.")
 @click.option("--plot", type=Path, metavar="FILE", help="Draw the loss and accuracy, as .svg or .png.")
 @spec_options
-def command(spec: str, overrides: Overrides, device: str | None, plot: Path | None, **asked: Any) -> None:
+def command(spec: str, overrides: Overrides, path: Path, device: str | None, plot: Path | None, **asked: Any) -> None:
     """Train a classifier, and write its weights."""
     net = load_network(spec, overrides)
     require("train", "torch")
+    from cnnspec.data.datasets import open_data
     from cnnspec.training.curves import check_plot_path, save_curves
     from cnnspec.training.run import Listener, Request, check_writable, describe, train
     from cnnspec.training.shortcuts import keep_freed_memory
@@ -51,12 +61,15 @@ def command(spec: str, overrides: Overrides, device: str | None, plot: Path | No
 
     keep_freed_memory()
     request = Request(**asked)
-    with joined(device) as team:
+    with joined(device) as team, quiet_decoding():
+        data, given = open_data(path, net.input), (spec, path, request.weights, request.labels)
+        refuse_to_overwrite(request.output, given)
         if plot and team.leads:
             check_plot_path(plot)
             check_writable(plot)
+            refuse_to_overwrite(plot, chain(given, *(split.files for split in data.splits.values())))
         listener = Listener(lambda line: click.echo(printable(line), file=sys.stderr), progress)
-        record = train(net, request, team, listener if team.leads else Listener())
+        record = train(net, data, request, team, listener if team.leads else Listener())
     if team.leads:
         if plot:
             save_curves(plot, record.history)

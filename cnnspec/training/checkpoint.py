@@ -23,9 +23,8 @@ class Epoch(NamedTuple):
 
 class Record(BaseModel):
     settings: Settings
-    network: str
-    data: str
-    """Like `network`, a hash: enough to tell that a run is being resumed with something else."""
+    sources: dict[str, str]
+    """A hash of each thing that the run started from, by what messages call it."""
     history: list[Epoch]
 
     @property

@@ -1,5 +1,6 @@
 """How often a classifier is right, on either backend."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -46,6 +47,9 @@ def right_answers(net: Network, data: DataSet, split: Split, names: list[str] | 
     if data.names and names:
         places = {name: place for place, name in enumerate(names)}
         if places.keys() >= set(data.names):
+            counts = Counter(names)
+            if twice := next((name for name in data.names if counts[name] > 1), None):
+                raise CallError(f"{counts[twice]} classes are called {twice!r}: tell them apart with --labels FILE")
             return np.array([places[name] for name in data.names], np.int64)[labels]
         if not all(map(str.isdecimal, data.names)) or all(map(str.isdecimal, names)):
             unknown = next(name for name in data.names if name not in places)

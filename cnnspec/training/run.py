@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import zlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
@@ -11,8 +12,8 @@ from time import perf_counter
 import torch
 
 from cnnspec.backends.torch import true_float32
-from cnnspec.data.checkpoint import is_safetensors
-from cnnspec.data.datasets import DataSet, open_data
+from cnnspec.data.checkpoint import is_safetensors, weights_file
+from cnnspec.data.datasets import DataSet
 from cnnspec.data.memory import refuse_bytes
 from cnnspec.data.weights import Weights, init_weights, read_class_names, read_weights, save_weights
 from cnnspec.diagnostics import CallError
@@ -30,7 +31,6 @@ from cnnspec.training.trainer import Selection, Trainer
 class Request:
     """What is left as None has its default or, when resuming, the value that the run started with."""
 
-    data: Path
     output: Path
     epochs: int | None = None
     batch_size: int | None = None
@@ -49,7 +49,7 @@ class Listener:
     )
 
 
-def train(net: Network, request: Request, team: Team, listener: Listener) -> Record:
+def train(net: Network, data: DataSet, request: Request, team: Team, listener: Listener) -> Record:
     """Writes `request.output`. Until then, a checkpoint beside it holds the last whole epoch."""
     if len(net.outputs) > 1:
         raise CallError(f"{net.name} has {len(net.outputs)} outputs, but train needs one: the scores of the classes")
@@ -57,15 +57,14 @@ def train(net: Network, request: Request, team: Team, listener: Listener) -> Rec
         raise CallError(f"cannot write {request.output}: weights are saved as .safetensors")
     if team.leads:
         check_writable(request.output)
-    data = open_data(request.data, net.input)
     check_classes(net, data)
     names = named_classes(net, request.labels) or data.names
-    if data.names and names != data.names:
-        raise CallError(f"{request.data} names its own classes, so --labels cannot: rename its folders instead")
+    if data.names and data.names not in (names, list(map(str, range(data.classes)))):
+        raise CallError(f"{data.path} names its own classes, so --labels cannot: rename its folders instead")
 
     checkpoint = checkpoint_path(request.output)
     earlier = _earlier_run(request, checkpoint)
-    record = _record(net, data, request, earlier, team)
+    record = _record(net, data, names, request, earlier, team)
     if not team.agrees(int(_digest(record.model_dump_json())[:15], 16)):
         raise CallError(f"the processes differ in their spec, data or options, or do not all see {checkpoint}")
     if record.finished and not checkpoint.exists():
@@ -78,10 +77,10 @@ def train(net: Network, request: Request, team: Team, listener: Listener) -> Rec
     refuse_bytes(16 * net.stored_numbers + on_host * training_bytes(net), f"training {net.name} at this --batch-size")
     if earlier:
         trainer = _resumed(net, checkpoint, settings, team)
-        names = names or read_class_names(checkpoint)
+        names = read_class_names(checkpoint)
         listener.say(f"resuming after epoch {len(record.history)}")
     else:
-        weights, names = _first_weights(net, request, names, settings.seed, listener)
+        weights = _first_weights(net, request, names, settings.seed, listener)
         trainer = Trainer(net, weights, settings, team)
         del weights
     processes = f" x {team.size} processes" * (team.size > 1)
@@ -134,27 +133,46 @@ def _earlier_run(request: Request, checkpoint: Path) -> Record | None:
     return None
 
 
-def _record(net: Network, data: DataSet, request: Request, earlier: Record | None, team: Team) -> Record:
+def _record(
+    net: Network, data: DataSet, names: list[str] | None, request: Request, earlier: Record | None, team: Team
+) -> Record:
     examples = data.splits.get("train") or data.splits.get("all")
     if examples is None:
         raise CallError(f"{data.path} has no training split, only {listed(data.splits)}")
-    network = _digest(net.model_dump_json(include={"input", "layers", "outputs"}))
-    labels = _digest(repr(data.names), examples.labels.tobytes())
+    sources = _sources(net, data, names, request)
     defaults = default_settings(net, len(examples), team.size, fine_tuning=request.weights is not None)
     usual = asdict(earlier.settings if earlier else defaults)
     asked = {name: value for name, value in asdict(request).items() if name in usual and value is not None}
     if earlier is None:
-        return Record(settings=Settings(**usual | asked), network=network, data=labels, history=[])
+        return Record(settings=Settings(**usual | asked), sources=sources, history=[])
     changes = [f"--{name.replace('_', '-')} {usual[name]}" for name in asked if asked[name] != usual[name]]
-    changes += ["another spec"] * (network != earlier.network) + ["other data"] * (labels != earlier.data)
+    for name, digest in sources.items():
+        if digest != earlier.sources.get(name):
+            changes.append(f"another {name}" if name in earlier.sources else f"no {name}")
     if changes:
-        way_out = f"; to train it further, use --weights {request.output} with another -o" * earlier.finished
-        raise CallError(f"cannot resume the run for {request.output}: it was started with {listed(changes)}{way_out}")
+        way_out = f"to start anew, delete {checkpoint_path(request.output)}"
+        if not checkpoint_path(request.output).exists():
+            way_out = f"to train it further, use --weights {request.output} with another -o"
+        raise CallError(f"cannot resume the run for {request.output}: it was started with {listed(changes)}; {way_out}")
     return earlier
 
 
-def _digest(text: str, more: bytes = b"") -> str:
-    return hashlib.sha256(text.encode(errors="replace") + more).hexdigest()[:32]
+def _sources(net: Network, data: DataSet, names: list[str] | None, request: Request) -> dict[str, str]:
+    seen = (data.splits[split] for split in sorted(data.splits) if split != "test")
+    sources = {
+        "spec": _digest(net.model_dump_json(include={"input", "layers", "outputs"})),
+        "data set": _digest(repr([data.names, *((each.checksum(), zlib.crc32(each.labels.data)) for each in seen)])),
+    }
+    if request.labels:
+        sources["--labels file"] = _digest(repr(names))
+    if request.weights:
+        with weights_file(request.weights).open("rb") as file:
+            sources["--weights file"] = hashlib.file_digest(file, "sha256").hexdigest()
+    return sources
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def _split(data: DataSet, settings: Settings) -> tuple[Selection, Selection]:
@@ -166,17 +184,15 @@ def _split(data: DataSet, settings: Settings) -> tuple[Selection, Selection]:
     return Selection(examples, learning), Selection(examples, held_out)
 
 
-def _first_weights(
-    net: Network, request: Request, names: list[str] | None, seed: int, listener: Listener
-) -> tuple[Weights, list[str] | None]:
+def _first_weights(net: Network, request: Request, names: list[str] | None, seed: int, listener: Listener) -> Weights:
     if request.resume:
         listener.say("there is no checkpoint yet, so this starts from the beginning")
     if request.weights is None:
-        return init_weights(net, seed), names
+        return init_weights(net, seed)
     weights, renewed = fine_tuning_weights(net, request.weights, names, seed)
     if renewed:
         listener.say(f"{request.weights} was trained on other classes, so {renewed} starts anew")
-    return weights, names
+    return weights
 
 
 def _resumed(net: Network, checkpoint: Path, settings: Settings, team: Team) -> Trainer:

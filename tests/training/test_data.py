@@ -172,9 +172,47 @@ def test_folders_for_splits():
         read("d")
 
 
-@pytest.mark.parametrize("names", [("9", "10"), ("bus", "train"), ("Zebra", "ant")])
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [("training_set", "test_set"), ("seg_train", "seg_test"), ("train", "TestSet"), ("train2017", "test")],
+)
+def test_splits_with_longer_names_are_not_taken_for_classes(train, test):
+    write_folders(f"d/{train}", PIXELS, LABELS)
+    write_folders(f"d/{test}", PIXELS[:4], LABELS[:4])
+    assert_holds_the_examples("d")
+    assert len(open_data("d", SPEC).splits["test"]) == 4
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (("o/train", "o/test", "x/train", "x/test"), "test is a split inside a class"),
+        (("o/train", "o/val", "x/train", "x/val"), "val is a split inside a class"),
+        (("o", "x", "x/test"), "test is a split inside a class"),
+        (("train_images", "test_images"), "no folder for each class inside"),
+        (("training_set/training_set/o", "test_set/test_set/o"), "not a class of the training split"),
+    ],
+)
+def test_a_test_set_never_becomes_part_of_a_class(names, message):
+    with pytest.raises(CallError, match=message):
+        read(write_folders("d", PIXELS, np.arange(6) % len(names), names))
+
+
+@pytest.mark.parametrize(
+    "names", [("bullet_train", "cat", "test_tube"), ("bus/day", "train_station/platform"), ("land/train", "sea/boat")]
+)
+def test_a_class_may_have_the_word_for_a_split_in_its_name(names):
+    data = open_data(write_folders("d", PIXELS, np.arange(6) % len(names), names), SPEC)
+    assert (data.names, len(data.splits["all"])) == ([name.split("/")[0] for name in names], 6)
+
+
+@pytest.mark.parametrize("names", [("9", "10", "100"), ("bus", "car", "train"), ("Zebra", "ant", "bee")])
 def test_class_order(names):
-    assert open_data(write_folders("d", PIXELS, LABELS, names), SPEC).names == list(names)
+    labels = [0, 0, 0, 1, 1, 2]
+    np.savez("d.npz", x=PIXELS, y=np.array(names)[labels])
+    for path in ("d.npz", write_folders("d", PIXELS, labels, names)):
+        data = open_data(path, SPEC)
+        assert (data.names, data.splits["all"].labels.tolist()) == (list(names), labels)
 
 
 def test_a_broken_image_and_an_empty_class_are_named():

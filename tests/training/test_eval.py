@@ -53,6 +53,12 @@ def test_classes_that_the_weights_do_not_know_are_refused(cli):
     assert "subtract 1 from the labels" in run(cli).stderr
 
 
+def test_a_name_that_two_classes_share_is_refused(cli):
+    save_weights("w.safetensors", WEIGHTS, ["dark", "dark", "light"])
+    result = run(cli, data=write_folders("d", PIXELS, [0, 0, 0, 1, 1], ("dark", "light")))
+    assert (result.exit_code, "2 classes are called 'dark'" in result.stderr) == (2, True)
+
+
 def test_a_missing_split_and_nan_scores_are_refused(cli):
     assert "has no validation split" in run(cli, "--split", "validation").stderr
     save_weights("w.safetensors", WEIGHTS | {"fc1.bias": np.full(3, np.nan)})

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 import torch
 
-from cnnspec.data.weights import read_weights
+import cnnspec
+from cnnspec.data.weights import read_weights, save_weights
 from cnnspec.training.trainer import Trainer
 from tests.training.support import SMALL, train, write_folders, write_npz, xs_and_os
 
@@ -61,13 +62,18 @@ def interrupted(cli, monkeypatch):
     ("options", "changes", "message"),
     [
         ([], {}, "add --resume"),
-        (["--resume", "--epochs", 5], {}, "started with --epochs 2"),
+        (["--resume", "--epochs", 5], {}, f"started with --epochs 2; to start anew, delete {CHECKPOINT}"),
         (["--resume"], {"spec": SMALL.replace("relu", "tanh")}, "another spec"),
-        (["--resume"], {"data": "more.npz"}, "other data"),
+        (["--resume"], {"data": "more.npz"}, "another data set"),
+        (["--resume"], {"data": "same_labels.npz"}, "another data set"),
+        (["--resume", "--labels", "names.txt"], {}, "no --labels file"),
+        (["--resume", "--weights", CHECKPOINT], {}, "no --weights file"),
     ],
 )
 def test_a_checkpoint_is_not_lost_to_another_run(cli, options, changes, message):
     write_npz("more.npz", 100)
+    np.savez("same_labels.npz", **dict(zip(("x_train", "y_train"), xs_and_os(80, seed=2), strict=True)))
+    Path("names.txt").write_text("o\nx\n")
     before = CHECKPOINT.read_bytes()
     assert message in train(cli, *options, **changes, status=2).stderr
     assert CHECKPOINT.read_bytes() == before
@@ -84,6 +90,16 @@ def test_resuming_before_any_checkpoint_starts_anew_and_after_the_end_keeps_the_
     before = Path("w.safetensors").read_bytes()
     assert "to train it further, use --weights" in train(cli, "--epochs", 2, "--resume", status=2).stderr
     assert Path("w.safetensors").read_bytes() == before
+
+
+def test_a_finished_run_does_not_stand_in_for_one_from_other_images_or_weights(cli):
+    for seed in (0, 1):
+        write_folders(f"d{seed}", *xs_and_os(20, seed))
+        save_weights(f"{seed}.safetensors", cnnspec.init_weights(cnnspec.loads(SMALL), seed))
+    train(cli, "--epochs", 1, "--weights", "0.safetensors", data="d0")
+    assert "another --weights file" in train(cli, "--resume", "--weights", "1.safetensors", data="d0", status=2).stderr
+    assert "another data set" in train(cli, "--resume", data="d1", status=2).stderr
+    assert "finished already" in train(cli, "--resume", data=Path("d0").rename("moved")).stderr
 
 
 def torchrun(spec, *options):

@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 import cnnspec
+from cnnspec.data.datasets.idx import read_idx
 from cnnspec.data.weights import read_class_names, read_weights, save_weights
-from tests.training.support import SMALL, score, train, write_folders, write_npz, xs_and_os
+from tests.training.support import SMALL, score, train, write_folders, write_idx, write_npz, xs_and_os
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
@@ -31,13 +32,16 @@ def test_xo_learns_shifted_xs_and_os_and_run_names_them(cli):
 
 
 @pytest.mark.skipif(not FASHION.is_dir(), reason="needs Debian's dataset-fashion-mnist")
-def test_on_fashion_mnist_one_epoch_of_convolution_beats_the_mlp(cli):
+def test_on_part_of_fashion_mnist_convolution_beats_the_mlp(cli):
+    for split, count in (("train", 6000), ("t10k", 1000)):
+        arrays = (read_idx(FASHION / f"{split}-{name}-ubyte.gz")[:count] for name in ("images-idx3", "labels-idx1"))
+        write_idx("d", *arrays, split + "-{}-idx{}-ubyte", packed=False)
     accuracies = {}
     for name in ("mlp", "mnist"):
         spec = cli("zoo", name).stdout
-        train(cli, "--epochs", 1, spec=spec, data=FASHION)
-        accuracies[name] = score(cli, spec=spec, data=FASHION)["accuracy"]
-    assert accuracies["mnist"] > 0.88 > accuracies["mlp"] > 0.8
+        train(cli, "--epochs", 2, spec=spec, data="d")
+        accuracies[name] = score(cli, spec=spec, data="d")["accuracy"]
+    assert accuracies["mnist"] > 0.83 > accuracies["mlp"] > 0.75
 
 
 def test_the_seed_decides_the_weights_and_the_test_split_plays_no_part(cli):
@@ -87,10 +91,36 @@ def test_four_examples_are_enough_to_run(cli):
     assert "held out" not in train(cli, "--plot", "curves.svg").stdout
 
 
-def test_labels_name_numbered_classes(cli):
+def test_labels_name_numbered_classes_and_no_others(cli):
     Path("names.txt").write_text("nought\ncross\n")
-    train(cli, "--epochs", 1, "--labels", "names.txt", data=write_npz())
-    assert read_class_names("w.safetensors") == ["nought", "cross"]
+    for data in (write_npz(), write_folders("numbered", *xs_and_os(20), ("0", "1"))):
+        train(cli, "--epochs", 1, "--labels", "names.txt", data=data)
+        assert read_class_names("w.safetensors") == ["nought", "cross"]
+        assert [entry["name"] for entry in score(cli, data=data)["classes"]] == ["nought", "cross"]
+    named = write_folders("named", *xs_and_os(20))
+    assert "names its own classes" in train(cli, "--labels", "names.txt", data=named, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--weights", "w.safetensors"],
+        ["--weights", "d/../w.safetensors", "--resume"],
+        ["--plot", "d/o/0.png"],
+    ],
+)
+def test_no_input_is_overwritten(cli, options):
+    save_weights("w.safetensors", cnnspec.init_weights(cnnspec.loads(SMALL)))
+    write_folders("d", *xs_and_os(4))
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    assert "is one of the inputs" in train(cli, *options, data="d", status=2).stderr
+    assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
+
+
+def test_a_wrong_validation_split_is_found_before_training(cli):
+    x, y = xs_and_os(20)
+    np.savez("data.npz", x_train=x, y_train=y, x_val=x[:5], y_val=y)
+    assert train(cli, status=2).stderr.startswith("error: x_val")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Examples that come as one array: pixels, which are prepared as image files are, or numbers that pass as they are."""
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from math import prod
@@ -63,6 +64,9 @@ class ArrayExamples(Examples):
                 yield normalise(batch, self.spec)
             else:
                 yield normalise(batch[..., None, None], self.spec)[..., 0, 0]
+
+    def checksum(self) -> int:
+        return zlib.crc32(self._stored.ravel("K").data)
 
 
 def _channels_second(array: NDArray[Any], sample: tuple[int, ...]) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """What every kind of data set becomes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -20,10 +20,18 @@ SPLITS: dict[str, Split] = {
 """What people call each split."""
 
 
+def in_class_order(names: Iterable[str]) -> list[str]:
+    """Sorted, and as numbers if they all are numbers."""
+    words = sorted(names)
+    return sorted(words, key=int) if all(map(str.isdecimal, words)) else words
+
+
 class Examples(ABC):
     """One split."""
 
     labels: Indices
+    files: Sequence[str] = ()
+    """The image files, if it comes from a folder."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -35,6 +43,10 @@ class Examples(ABC):
     @abstractmethod
     def batches(self, selections: Iterable[Indices]) -> Iterator[NDArray[np.float32]]:
         """For each selection, its examples as the network takes them."""
+
+    @abstractmethod
+    def checksum(self) -> int:
+        """Of the examples, without their labels. It stays the same when the data is copied or moved."""
 
 
 @dataclass(frozen=True)

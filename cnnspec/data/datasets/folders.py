@@ -1,7 +1,9 @@
 """A folder for each class, perhaps inside a folder for each split. Images are streamed, so any number will do."""
 
 import os
+import re
 import unicodedata
+import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from math import prod
@@ -11,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cnnspec.data.datasets.examples import SPLITS, DataSet, Examples, Indices, Split
+from cnnspec.data.datasets.examples import SPLITS, DataSet, Examples, Indices, Split, in_class_order
 from cnnspec.data.images import check_takes_images, find_images, normalise, read_pixels
 from cnnspec.diagnostics import CallError
 from cnnspec.diagnostics.wording import listed
@@ -23,6 +25,7 @@ KEPT_BYTES = 48 * 2**20
 
 _MOST_READERS = 16
 _ARCHIVE_LITTER = ("__MACOSX", "@eaDir", "__pycache__")
+_SPLIT_IN_NAME = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})(?:set|data|dataset|images)?(?![a-z])")
 
 
 class FolderExamples(Examples):
@@ -51,6 +54,10 @@ class FolderExamples(Examples):
             if ahead:
                 yield self._collect(*ahead)
 
+    def checksum(self) -> int:
+        """Of the files' sizes, since reading them all would take as long as an epoch."""
+        return zlib.crc32(np.fromiter(map(os.path.getsize, self.files), np.int64).data)
+
     def _decode(self, index: int) -> NDArray[Any]:
         pixels = read_pixels(self.files[index], self.spec)
         if index < len(self._kept) and pixels.dtype == np.uint8:
@@ -69,13 +76,11 @@ def open_folders(root: Path, spec: Input) -> DataSet:
     if not folders:
         raise CallError(f"{root} holds no IDX files, such as train-images-idx3-ubyte.gz, and no folder for each class")
     check_takes_images(spec)
-    layout = _splits(root, folders) or {"all": folders}
-    names = sorted(layout.get("train") or {name for classes in layout.values() for name in classes})
+    layout = _splits(root, folders) or {"all": _unsplit(folders)}
+    names = in_class_order(layout.get("train") or {name for classes in layout.values() for name in classes})
     for classes in layout.values():
         if unknown := sorted(classes.keys() - set(names)):
             raise CallError(f"{classes[unknown[0]]} is not a class of the training split, which has {listed(names)}")
-    if all(name.isdecimal() for name in names):
-        names.sort(key=int)
     return DataSet(root, {split: FolderExamples(classes, names, spec) for split, classes in layout.items()}, names)
 
 
@@ -85,7 +90,7 @@ def _splits(root: Path, folders: dict[str, Path]) -> dict[Split, dict[str, Path]
     Without folders inside, `train` may also be a class: the vehicle.
     """
     layout: dict[Split, dict[str, Path]] = {}
-    named = {name: split for name in folders if (split := SPLITS.get(name.lower()))}
+    named = _named_as_splits(folders)
     for name, split in named.items():
         if classes := _folders(folders[name]):
             if split in layout:
@@ -99,6 +104,29 @@ def _splits(root: Path, folders: dict[str, Path]) -> dict[Split, dict[str, Path]
             "Give that folder itself as the data, or put all the class folders inside a folder called train"
         )
     return layout
+
+
+def _named_as_splits(names: Iterable[str]) -> dict[str, Split]:
+    """A longer name, such as `training_set`, counts only beside another split's: `train_station` is a class."""
+    found = {name: SPLITS[match[1]] for name in names if (match := _SPLIT_IN_NAME.search(name.lower()))}
+    exact = {name: split for name, split in found.items() if name.lower() in SPLITS}
+    longer = {name: split for name, split in found.items() if split not in exact.values()}
+    return exact | longer if len(set(found.values())) > 1 else exact
+
+
+def _unsplit(classes: dict[str, Path]) -> dict[str, Path]:
+    """A class takes the images of all the folders inside it, so none of those may be a test set."""
+    for folder in classes.values():
+        inside = _folders(folder)
+        named = _named_as_splits(inside)
+        if held_out := [
+            name for name, split in named.items() if split == "test" or (split != "train" and len(named) > 1)
+        ]:
+            raise CallError(
+                f"{inside[held_out[0]]} is a split inside a class: put the class folders inside the splits, "
+                f"as in {Path(held_out[0], folder.name)}"
+            )
+    return classes
 
 
 def _folders(parent: Path) -> dict[str, Path]:

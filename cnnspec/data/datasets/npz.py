@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnnspec.data.datasets.arrays import ArrayExamples, class_numbers
-from cnnspec.data.datasets.examples import SPLITS, DataSet, Examples, Split
+from cnnspec.data.datasets.examples import SPLITS, DataSet, Examples, Split, in_class_order
 from cnnspec.data.memory import refuse_bytes
 from cnnspec.diagnostics import CallError
 from cnnspec.diagnostics.wording import listed
@@ -48,7 +48,8 @@ def open_npz(path: Path, spec: Input) -> DataSet:
             split: np.strings.decode(y, errors="replace") if y.dtype.kind == "S" else y for split, y in labels.items()
         }
         known = np.unique(np.concatenate([array.ravel() for array in words.values()]))
-        names, labels = known.tolist(), {split: np.searchsorted(known, array) for split, array in words.items()}
+        names = in_class_order(known.tolist())
+        labels = {split: np.argsort(names)[np.searchsorted(known, array)] for split, array in words.items()}
     splits: dict[Split, Examples] = {
         split: ArrayExamples(
             f"{x} in {path}", partial(_read, path, x), class_numbers(labels[split], f"{y} in {path}"), spec
