@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from cnnspec.cli.inputs import refuse_to_overwrite
 from cnnspec.diagnostics import CallError, require
 from cnnspec.diagnostics.text import printable
 from cnnspec.diagnostics.wording import counted, listed
@@ -40,6 +41,8 @@ def command(model: str, output: str, size: str | None, weights: str | None, forc
     stored = spec.with_suffix(".safetensors")
     if not spec.parent.is_dir():
         raise CallError(f"cannot write {output}: there is no folder {spec.parent}")
+    for path in (spec, stored):
+        refuse_to_overwrite(str(path), [model, *filter(None, [weights])])
     if not force and (existing := [path for path in (spec, stored) if path.exists()]):
         raise CallError(f"{listed(existing)} would be overwritten: choose another name, or pass --force")
     imported = _import(model, size, weights, spec.stem, statistics)

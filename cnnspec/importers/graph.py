@@ -89,6 +89,8 @@ class Graph:
         self.input = Op(None, [], shape, self.place)
         self.ops: list[Op] = []
         self.outputs: list[Op] = []
+        self.effects: list[Op] = []
+        """Refused ops that matter although no output reads them."""
         self.classes: dict[tuple[str, ...], str] = {}
         """The class of each module, by its path."""
         self.has_modules = True
@@ -115,7 +117,7 @@ class Graph:
 
     def prune(self) -> None:
         """Keeps what an output depends on."""
-        needed = set(self.outputs)
+        needed = {*self.outputs, *self.effects}
         for op in reversed(self.ops):
             if op in needed:
                 needed.update(op.inputs)

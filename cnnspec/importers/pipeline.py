@@ -26,7 +26,7 @@ class Source(Protocol):
     graph: Graph
 
     def run(self, x: Array, replaced: Mapping[Hashable, Array]) -> list[Array]:
-        """The source's outputs for one NCHW sample, with other numbers in the slots that `replaced` names."""
+        """The source's outputs for an NCHW batch, with other numbers in the slots that `replaced` names."""
 
 
 class Imported(NamedTuple):
@@ -86,13 +86,22 @@ def _check(source: Source, net: Network, weights: Weights, constants: dict[str, 
 
     Under fresh weights the signal may die out, or a residual branch be zero, and then any spec would pass.
     """
-    x = lively_input(net, samples=1)
-    errors = [_compare(net, weights, x, source.run(x, {}), "its own weights")]
+    x = lively_input(net, samples=2)
+    errors = [_compare(net, weights, x, _run(source, x, {}), "its own weights")]
     if slots := {key: weight for key, weight in constants.items() if weight.slot is not None}:
         lively = weights | {key: array for key, array in lively_weights(net).items() if key in slots}
         replaced = {weight.slot: weight.restore(lively[key]) for key, weight in slots.items()}
-        errors.append(_compare(net, lively, x, source.run(x, replaced), "random weights"))
+        errors.append(_compare(net, lively, x, _run(source, x, replaced), "random weights"))
     return max(errors)
+
+
+def _run(source: Source, x: Array, replaced: Mapping[Hashable, Array]) -> list[Array]:
+    """As one batch, to see whether the source mixes samples; one by one if it was written for a single sample."""
+    try:
+        return source.run(x, replaced)
+    except CallError:
+        runs = [source.run(sample[None], replaced) for sample in x]
+        return [np.stack(results) for results in zip(*runs, strict=True)]
 
 
 def _compare(net: Network, weights: Weights, x: Array, theirs: list[Array], under: str) -> float:
@@ -107,7 +116,8 @@ def _compare(net: Network, weights: Weights, x: Array, theirs: list[Array], unde
             if not error <= _TIMES_ROUNDING * rounding < 0.1:
                 raise CallError(
                     f"cannot import {net.name}: with {under}, the spec's output {position + 1} differs from the "
-                    f"source's by {error:.1e}: {detail}"
+                    f"source's by {error:.1e} on a batch of two ({detail}). "
+                    "A spec cannot mix samples, or depend on how many there are."
                 )
         worst = max(worst, error)
     return worst

@@ -103,6 +103,7 @@ def test_open_sizes_must_be_given():
     [
         (model("y = Relu(x)", opset=8), "has opset 8"),
         (model("y = Relu(x)", "1,4,9"), "has 3 axes"),
+        (model("a = Slice(x, s, e)  y = Add(x, a)", "N,4,7,6", s=[0], e=[1]), "cannot mix samples"),
         (model("y = Relu(z)"), "reads z, which nothing before it gives"),
         (model("y = Conv(x, w)", w=(2, 3, 1, 1)), r"its weight is \[2, 3, 1, 1\]"),
         (model("y = Conv(x, w)", w=np.full((2, 4, 1, 1), np.nan)), "NaNs or infinities in conv1.weight"),
@@ -197,4 +198,6 @@ def test_a_module_with_its_checkpoint(cli):
     assert (
         cli("import", "net.py:lenet5", "--input", "32x32x3", "--weights", "w.safetensors", "-o", "m.cnn").exit_code == 0
     )
+    over_its_source = cli("import", "net.py:lenet5", "--weights", "w.safetensors", "-o", "w.cnn", "--force")
+    assert (over_its_source.exit_code, "w.safetensors" in over_its_source.stderr) == (2, True)
     np.testing.assert_equal(read_weights("m.safetensors"), weights)

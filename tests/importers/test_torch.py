@@ -93,6 +93,7 @@ def layer_norm(_, x):
         (lambda _, x: x[:, :, ::2, ::2], "maxpool"),
         (lambda _, x: x.mean(1, keepdim=True), "filter"),
         (lambda _, x: x[..., 1::2, ::2], "pad crop maxpool"),
+        (lambda _, x: x.relu() + 1e-7, "relu normalize"),
         (shuffle, "channel_shuffle"),
         (plus_equals, "tanh identity add relu"),
         (written_through_an_alias, "tanh relu"),
@@ -149,6 +150,15 @@ def test_a_computed_weight_does_not_keep_its_name():
     assert list(imported(Net(forward, conv=conv()))[1].nodes) == ["conv_folded"]
 
 
+def test_a_module_written_for_one_sample():
+    assert "flatten" in from_torch(Net(lambda m, x: m.fc(x.view(1, 192)), fc=nn.Linear(192, 2)), "8x6x4")[0]
+
+
+def test_a_cumulative_batch_norm_keeps_learning():
+    text, net = imported(nn.Sequential(nn.BatchNorm2d(4, momentum=None)))
+    assert (net.layers[0].layer.momentum, "momentum=None" in text) == (0.1, True)
+
+
 def test_unused_weights_are_named():
     text, _ = imported(Net(lambda m, x: m.aux(x) if m.training else m.main(x), main=conv(), aux=conv()))
     assert text.startswith("# Left out, since no output uses them in eval mode: aux.")
@@ -189,6 +199,15 @@ def write_to_a_slice(_, x):
         (lambda _, x: x + torch.from_numpy(x.numpy().mean((2, 3), keepdims=True)), "out into Python"),
         (lambda _, x: x.half().float(), "changes the type"),
         (lambda m, x: m.conv(x.flatten(2).sort()[0].sin().view_as(x)).cos(), "3 nodes\n  sort .*\n  sin .*\n  cos"),
+        (lambda _, x: x / 255 if float(x.max()) > 100 else x, "float in forward: .* out into Python"),
+        (lambda _, x: x / 255 if 255.0 in x else x, "out into Python"),
+        (lambda _, x: x if torch.equal(torch.ones(1), x) else -x, "out into Python"),
+        (lambda _, x: x / 255 if len(x[x > 100]) else x, "picks elements"),
+        (lambda _, x: (y := x.relu(), y.data.clamp_(max=50))[0], "clips to another range"),
+        (lambda _, x: (y := x.tanh(), torch._foreach_clamp_max_([y], 50))[0], "writes into tensors"),
+        (lambda m, x: m.conv(x - 0.5 * x[:1]), "cannot mix samples"),
+        (lambda m, x: m.conv(x) / x.shape[0], "cannot mix samples"),
+        (lambda m, x: m.conv(x)[-1:], "cannot mix samples"),
         (write_to_a_slice, "writes in place to a view"),
         (lambda _, x: x.view(1, 7), "running Net on a 8x6x4 input failed"),
         (

@@ -37,9 +37,10 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "prelu": lambda x, slope: np.where(x > 0, x, slope * x),
 }
 
-_SIZES = np.concatenate([np.geomspace(1e-5, 0.1, 12), np.linspace(0.3, 6, 24), np.geomspace(10, 1e36, 12)])
+_SIZES = np.concatenate([[0], np.geomspace(1e-5, 0.1, 12), np.linspace(0.3, 6, 24), np.geomspace(10, 1e36, 12)])
 _PROBE = _SIZES[:, None] * np.random.default_rng(0).standard_normal((len(_SIZES), 8))  # samples of 8 channels
 _PLAIN = ("identity", "relu", "relu6", "gelu", "silu", "sigmoid", "tanh", "hardswish", "hardsigmoid")
+_ROUNDING = 2**-23
 _LONGEST_CHAIN = 12
 _MOST_WRITTEN = 4
 """Up to this many constants, one for each colour, are written into the spec. More are weights."""
@@ -127,7 +128,8 @@ def _matches(curves: dict[Op, Curve], lead: Tensor) -> Iterator[tuple[Op, AnyLay
         candidates += [layers.LeakyRelu(slope=value) for value in numbers]
         candidates += [layers.LayerNorm(eps=value, affine=False) for value in numbers if value > 0]
         for layer in candidates:
-            if (np.abs(curve.values - (wanted := _on_probe(layer))) <= 1e-6 * (1 + np.abs(wanted))).all():
+            wanted = _on_probe(layer)  # Constants are rounded to float32, but an eps that keeps a value off 0 counts.
+            if (np.abs(curve.values - wanted) <= _ROUNDING * ((wanted != 0) + np.abs(wanted))).all():
                 yield origin, layer
 
 
@@ -157,7 +159,8 @@ def _as_written(graph: Graph, name: str, operands: Sequence[Operand], lead: Tens
     merge = layers.Add() if name == "add" else layers.Mul()
     if aligned:
         return Tensor(graph.add(merge, a.op, b.op), lead.index)
-    axis = lead.channel_axis
+    is_row = lead.is_in_order() and min(a.index.size, b.index.size) == lead.shape[1] == 1  # not one pixel
+    axis = 1 if is_row else lead.channel_axis
     return like(graph.add(merge, *(_broadcast(graph, x, lead, axis, name) for x in (a, b))), lead, axis)
 
 

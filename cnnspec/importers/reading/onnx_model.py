@@ -75,6 +75,8 @@ class OnnxSource:
         used = {name for node in model.graph.node for name in node.input}
         fed = {name: array for name, array in fed.items() if name in used}
         model.graph.input.extend(_declared(name, array) for name, array in fed.items())
+        if self._batch_is_open:
+            model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
         results = OnnxModel(model).run(np.moveaxis(x, 1, self._axis), fed)
         return [np.moveaxis(y, axis, 1) if axis != 1 else y for y, axis in zip(results, self._output_axes, strict=True)]
 
@@ -126,6 +128,7 @@ class OnnxSource:
             raise CallError(f"{self._path} takes {written}, so give the sizes, as with --input 224x224x3")
         if given and (len(given) != len(known) or any(n not in (0, m) for n, m in zip(known, given, strict=True))):
             raise CallError(f"{self._path} takes {written}, not {show(given)}")
+        self._batch_is_open = not sizes[0]
         return name, sizes[0] or 1, axis, given or known
 
     def _is_channels_last(self, name: str, sizes: list[int]) -> bool:

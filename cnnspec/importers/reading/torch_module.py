@@ -54,13 +54,15 @@ class TorchSource:
         self._account_for_state()
 
     def run(self, x: Array, replaced: Mapping[Hashable, Array]) -> list[Array]:
-        """The module itself, or, with other numbers in some of its operands, its trace."""
+        """The module itself. Where a replaced operand is not a plain entry of its state, its trace must serve."""
         batch = torch.from_numpy(x).to(self._module.dtype, copy=True)
+        given: dict[Any, Any] = {slot: torch.from_numpy(array).to(batch.dtype) for slot, array in replaced.items()}
+        entries = {self._names.get(id(self._values[slot]), ""): tensor for slot, tensor in given.items()}
         with users_code(self._doing), torch.no_grad():
-            if not replaced:
-                return [y.numpy(force=True) for y in self._module(batch)]
-            given: Any = {slot: torch.from_numpy(array).to(batch.dtype) for slot, array in replaced.items()}
-            return [y.numpy(force=True) for y in fx.Interpreter(self._traced).run(batch, initial_env=given)]
+            if "" not in entries and len(entries) == len(given):
+                return [y.numpy(force=True) for y in self._module(batch, entries)]
+            runs = [fx.Interpreter(self._traced).run(sample, initial_env=dict(given)) for sample in batch.split(1)]
+            return [torch.stack(results).numpy(force=True) for results in zip(*runs, strict=True)]
 
     def _read(self, node: fx.Node) -> None:
         graph, path = self.graph, node.meta.get("module", "")
@@ -103,6 +105,11 @@ class TorchSource:
         shape = tuple(example.shape) if isinstance(example, torch.Tensor) else None
         if target is operator.getitem:  # of a refused operator
             return refused(self.graph, "", tensors, None)
+        written = [each.alias_info is not None and each.alias_info.is_write for each in target._schema.arguments]
+        if any(written[1:]) or (any(written) and isinstance(args[0], list | tuple)):
+            return self._refuse_outright("it writes into tensors that it is given", tensors)
+        if name == "index" and tensors != [args[0]]:
+            return self._refuse_outright("it picks elements by the values of a tensor", tensors)
         try:
             if "call" in node.meta:
                 return self._marked_call(tensors[0], *node.meta["call"])
@@ -120,18 +127,24 @@ class TorchSource:
 
     def _marked_call(self, x: Tensor, name: str, *details: Any) -> Tensor:
         if name == "escape":
-            where = self.graph.place.node.removeprefix("alias ")
-            raise CallError(
-                f"cannot import {self.graph.name}: the language cannot express 1 node\n"
-                f"  {details[0].strip('_')} {where}: it takes the values of a tensor out into Python"
-            )
+            self._rename(details[0].strip("_"))
+            return self._refuse_outright("it takes the values of a tensor out into Python", [x])
         if name == "lrn":
             start, args, kwargs = details
             options = dict(zip(("size", "alpha", "beta", "k"), args, strict=False)) | kwargs
-            self.graph.place = self.graph.place._replace(node=self.graph.place.node.replace("alias", name, 1))
+            self._rename(name)
             x = self._values[start]
             return x if x.is_lost else operations.on_image(self.graph, x, "lrn", **options)
         return x if x.is_lost else operations.dropout(self.graph, x, details[0], "sample")
+
+    def _rename(self, call: str) -> None:
+        self.graph.place = self.graph.place._replace(node=self.graph.place.node.replace("alias", call, 1))
+
+    def _refuse_outright(self, why: str, tensors: list[Tensor]) -> Tensor:
+        """For what has an effect even where nothing reads its result."""
+        result = refused(self.graph, why, tensors, None)
+        self.graph.effects.append(result.op)
+        return result
 
     def _operands(self, node: fx.Node) -> dict[str, Any]:
         def operand(source: fx.Node) -> Any:
@@ -144,7 +157,17 @@ class TorchSource:
         arguments = node.target._schema.arguments  # type: ignore[union-attr]
         given = {each.name: node.kwargs.get(each.name, each.default_value) for each in arguments}
         given |= zip(given, node.args, strict=False)
+        if given.get("momentum") == 0 and self._averages_all_batches(node.meta["module"]):
+            given["momentum"] = 0.1
         return {key: fx.node.map_arg(value, operand) for key, value in given.items()}
+
+    def _averages_all_batches(self, path: str) -> bool:
+        """Outside training, a batch norm with `momentum=None` passes 0, which would freeze the spec's statistics."""
+        if getattr(self._module.module.get_submodule(path), "momentum", 0) is not None:
+            return False
+        note = "Batch norms with momentum=None have the default momentum here. That matters only in training."
+        self.graph.notes += [note] * (note not in self.graph.notes)
+        return True
 
     def _follow_memory(self, node: fx.Node) -> None:
         """A write in place also changes each tensor that shares the memory, which the trace does not show."""
@@ -162,6 +185,8 @@ class TorchSource:
             for other in shared:
                 if isinstance(old := self._values[other], Tensor):
                     self._values[other] = self._after_write(other, old, source, new)
+                elif isinstance(old, torch.Tensor):
+                    self._values[other] = refused(self.graph, "it writes into a constant", [new], None)
         shared.append(node)
 
     def _after_write(self, node: fx.Node, old: Tensor, written: fx.Node, new: Tensor) -> Tensor:

@@ -16,6 +16,14 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 from torch.overrides import TorchFunctionMode
 
 _DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d)
+_DATA: Any = Tensor.data
+_ESCAPES = frozenset(
+    """
+    __array__ __bool__ __complex__ __contains__ __dlpack__ __float__ __index__ __int__ allclose argwhere data equal
+    is_nonzero item masked_select nonzero numpy tolist unique unique_consecutive
+    """.split()  # noqa: SIM905
+)
+"""What lets Python see a tensor's values, if only through a size. A branch on them would leave no trace."""
 _DROP_RATES = {"StochasticDepth": "p", "DropPath": "drop_prob", "DropSample": "p"}
 """Modules that do nothing outside training, and so leave no operator behind, with the attribute that has their rate."""
 
@@ -47,9 +55,9 @@ class Traced:
             for name, tensor in named.items()
         }
 
-    def __call__(self, x: Tensor) -> list[Tensor]:
+    def __call__(self, x: Tensor, replaced: Mapping[str, Tensor]) -> list[Tensor]:
         with in_eval_mode(self.module):
-            return list(_outputs(torch.func.functional_call(self.module, self.state, (x.to(self.dtype, copy=True),))))
+            return list(_outputs(torch.func.functional_call(self.module, {**self.state, **replaced}, (x,))))
 
     def trace(self, x: Tensor) -> fx.GraphModule:
         """Each node's `meta["module"]` is the path of the module that ran it."""
@@ -73,8 +81,8 @@ class Traced:
             return y
 
         def run(x: Tensor) -> list[Tensor]:
-            with _Watcher(), in_eval_mode(self.module):
-                return list(_outputs(torch.func.functional_call(self.module, self.state, (x,))))
+            with _Watcher():
+                return self(x, {})
 
         with ExitStack() as hooks:
             for path, part in self.module.named_modules():
@@ -113,8 +121,12 @@ class _Watcher(TorchFunctionMode):
         if func is F.local_response_norm:
             x, start = torch.ops.aten.alias(args[0]), _last_node()
             return _marked(func(x, *args[1:], **kwargs), "lrn", start, args[1:], kwargs)
-        if func in (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.item, Tensor.__bool__):
-            _marked(args[0], "escape", func.__name__)
+        if func == _DATA.__get__:  # It shares the memory, but no operator says so.
+            return args[0].detach()
+        if (name := "data" if func == _DATA.__set__ else getattr(func, "__name__", "")) in _ESCAPES:
+            for operand in (*args, *kwargs.values()):
+                if isinstance(operand, Tensor):
+                    _marked(operand, "escape", name)
         return func(*args, **kwargs)
 
 
