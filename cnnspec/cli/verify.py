@@ -34,20 +34,21 @@ def command(
     net = load_network(spec, overrides)
     require("verify", "torch")
     from cnnspec.verify.checks import verify
-    from cnnspec.verify.trial import LOOSEST_TOLERANCE
 
-    failed = 0
+    failed = doubted = 0
     for result in verify(net, weights, device=device, seed=seed, against=against):
         verdict = "ok    " if result.ok else "FAILED"
         click.echo(f"{verdict}  error {result.error:7.1e}  allowed {result.allowed:.0e}  {printable(result.check)}")
         if not result.ok:
             failed += 1
             click.echo(indent(_explanation(result, net, seed), " " * 8))
-        elif result.allowed > LOOSEST_TOLERANCE:
-            click.echo(f"        float32 cannot compute {result.layer} to better than this, so this check says little")
+        elif result.doubt:
+            doubted += 1
+            click.echo(f"        this says little: {result.doubt}")
     if not failed:
         used = printable(weights) if weights else "random weights"
-        click.echo(f"{net.name} is verified: {counted(len(net.layers), 'layer')}, {used}, seed {seed}")
+        verdict = f"shows no difference, but {doubted} of the checks say little" if doubted else "is verified"
+        click.echo(f"{net.name} {verdict}: {counted(len(net.layers), 'layer')}, {used}, seed {seed}")
         return
     given = {"--weights": weights, "--against": against, "--device": device, "--input": overrides.input, "--seed": seed}
     options = [*given.items(), *(("--set", f"{name}={value}") for name, value in overrides.parameters.items())]

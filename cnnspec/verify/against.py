@@ -13,16 +13,20 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from cnnspec.backends.numpy import to_numpy
 from cnnspec.backends.numpy.views import Array
 from cnnspec.backends.torch import true_float32
 from cnnspec.diagnostics import CallError
 from cnnspec.ir import Network
 from cnnspec.verify.callables import load_callable, users_code
-from cnnspec.verify.comparison import as_arrays
+from cnnspec.verify.comparison import as_arrays, relative_error
 from cnnspec.verify.glimpses import SAME, Glimpse, glimpses_of
+from cnnspec.verify.lively import lively_input
 from cnnspec.verify.pairing import give_weights, has_same_names
-from cnnspec.verify.trial import FLOAT32_TOLERANCE, LOOSEST_TOLERANCE, Result, Trial
+from cnnspec.verify.trial import FLOAT32_TOLERANCE, Result, Trial
 
+_LOUDER = 30
+"""Under small weights, only a large input reaches a bend such as that of relu6."""
 _MOST_ONNX_BYTES = 2 * 10**9
 """A model that is changed in memory has to fit one protobuf message."""
 
@@ -41,21 +45,33 @@ class Rival:
         raise NotImplementedError
 
     def check(self, trial: Trial) -> Result:
+        """No float64 check stands behind this one, so a pass that is in doubt fails."""
+        if len(trial.x) < 2:
+            trial = replace(trial, x=lively_input(trial.net, 2, trial.seed))
+        result = self._judge(trial)
+        if result.ok and result.doubt:
+            return Result(math.inf, result.allowed, f"{result.doubt}, so agreement would show nothing")
+        loud = replace(trial, x=_LOUDER * trial.x[:1])
+        if result.ok and relative_error(to_numpy(loud.net, loud.weights)(loud.x), loud.reference) <= SAME:
+            when_loud = self._judge(loud)
+            if not when_loud.ok:
+                return replace(when_loud, detail=f"on an input {_LOUDER} times as large, {when_loud.detail}")
+        return result
+
+    def _judge(self, trial: Trial) -> Result:
         outputs = as_arrays(self.run(trial.x))
         for index, (got, want) in enumerate(zip(outputs, trial.reference, strict=False)):
             if got.squeeze().shape == want.squeeze().shape:  # 1x1xC and C are the same answer.
                 outputs[index] = got.reshape(want.shape)
-        result = trial.judge(outputs, loosest=LOOSEST_TOLERANCE)  # No float64 check stands behind this one.
-        if result.ok or result.layer is None:
-            return result
-        return self._at_first_layer(trial, result)
+        result = trial.judge(outputs, strictly=True)
+        return result if result.ok or result.layer is None else self._at_first_layer(trial, result)
 
     def _at_first_layer(self, trial: Trial, result: Result) -> Result:
         """A layer that the rival fused with the next has no twin there, so it counts as right if a later one is."""
         trial = trial.up_to(str(result.layer))
         net, ours, theirs = trial.net, glimpses_of(trial), self.glimpses(trial.x[:1])
         errors = {name: min(map(ours[name].distance, theirs), default=math.inf) for name in net.nodes}
-        right = {name for name, error in errors.items() if error <= SAME}
+        right = {name for name, error in errors.items() if error <= min(SAME, result.allowed / 4)}
         for node in reversed(net.layers):
             right.update(node.inputs if node.name in right else ())
         first = next((node for node in net.layers if node.name not in right), None)

@@ -21,7 +21,8 @@ from cnnspec.verify.lively import lively_input, lively_weights, run_layers
 
 FLOAT64_TOLERANCE = 1e-9
 FLOAT32_TOLERANCE = 1e-4
-LOOSEST_TOLERANCE = 0.05
+_TIGHTEST_TOLERANCE = 1e-6
+_BLUNT = 0.05
 _TIMES_ROUNDING = 30
 _MOST_SAMPLES = 3
 _MOST_MACS = 4 * 10**10
@@ -37,6 +38,8 @@ class Result:
     detail: str = ""
     layer: str | None = None
     """The layer whose output differs: once a check is complete, the first one."""
+    doubt: str = ""
+    """Why a pass says little, where a wrong result might have passed too."""
     check: str = ""
     case: str | None = None
     """The smallest spec found that fails in the same way, with random weights from the same seed."""
@@ -72,8 +75,11 @@ class Trial:
     def reference(self) -> list[Array]:
         return as_arrays(to_numpy(self.net, self.weights)(self.x.astype(np.float64)))
 
-    def judge(self, result: Any, samples: int | None = None, loosest: float = sys.float_info.max) -> Result:
-        """Holds float32 outputs, for the first `samples` of the input or for all of it, against the reference."""
+    def judge(self, result: Any, samples: int | None = None, strictly: bool = False) -> Result:
+        """Holds float32 outputs, for the first `samples` of the input or for all of it, against the reference.
+
+        `strictly` takes the tolerance from only that part of an output which depends on the input: it may be tiny.
+        """
         outputs = as_arrays(result)
         if len(outputs) != len(self.reference):
             detail = f"it has {counted(len(outputs), 'output')}, not {len(self.reference)}"
@@ -81,8 +87,16 @@ class Trial:
         results = []
         for index, (name, got, want) in enumerate(zip(self.net.outputs, outputs, self.reference, strict=True)):
             error, detail = compare(got, want[:samples], _scale(want))
-            allowed = self._tolerances[index] if FLOAT32_TOLERANCE < error < math.inf else FLOAT32_TOLERANCE
-            results.append(Result(error, min(allowed, loosest), detail, name))
+            share = min(1.0, root_mean_square(want[1:] - want[:1]) / _scale(want)) if len(want) > 1 else 1.0
+            allowed = max(FLOAT32_TOLERANCE * share, _TIGHTEST_TOLERANCE) if strictly else FLOAT32_TOLERANCE
+            if allowed < error < math.inf:
+                allowed = max(allowed, self._tolerances[index])
+            doubt = ""
+            if allowed > _BLUNT:
+                doubt = f"float32 cannot compute {name} to better than this"
+            elif allowed > _BLUNT * share:
+                doubt = f"with these weights, {name} hardly depends on the input"
+            results.append(Result(error, allowed, detail, name, doubt))
         return worst(*results)
 
     @cached_property
@@ -103,7 +117,7 @@ class Trial:
         for want, *runs in zip(self.reference, plain, run_layers(self.net, self.x.astype(float), noisy), strict=True):
             by_pytorch, by_noise = (_TIMES_ROUNDING * compare(y, want, _scale(want)).error for y in runs)
             # PyTorch's float32 is on trial too, so it cannot excuse just anything.
-            tolerances.append(max(FLOAT32_TOLERANCE, min(by_pytorch, LOOSEST_TOLERANCE), by_noise))
+            tolerances.append(max(min(by_pytorch, _BLUNT), min(by_noise, sys.float_info.max)))
         return tolerances
 
 
@@ -112,4 +126,5 @@ def _scale(want: Array) -> float:
 
 
 def worst(*results: Result) -> Result:
-    return max(results, key=lambda result: result.error / result.allowed)
+    doubt = next((result.doubt for result in results if result.doubt), "")
+    return replace(max(results, key=lambda result: result.error / result.allowed), doubt=doubt)

@@ -19,7 +19,7 @@ from cnnspec.backends.torch import activations
 from cnnspec.checker import check
 from cnnspec.diagnostics import Source
 from cnnspec.ir import Network
-from cnnspec.optimize import planner
+from cnnspec.optimize import onednn, planner
 from cnnspec.optimize.native.machine import AVX2, this_machine
 from cnnspec.verify import as_arrays, checks, compare, lively_input, relative_error
 from cnnspec.verify.comparison import root_mean_square
@@ -121,7 +121,9 @@ def optimize_equals_the_reference(subject):
     samples = Random(subject.seed).choice([2, 3, 3, 5, 18])
     trial = replace(subject.trial, x=lively_input(subject.net, samples, subject.seed))
     for machine in {this_machine() and (AVX2 if subject.seed % 4 == 3 else this_machine()), None}:
-        with patch.object(planner, "this_machine", return_value=machine):
+        # Few generated layers are large enough for oneDNN to be worth its overhead, so half the specs get it anyway.
+        fewest = patch.object(onednn, "FEWEST_MACS", onednn.FEWEST_MACS * (subject.seed % 2))
+        with patch.object(planner, "this_machine", return_value=machine), fewest:
             passes(checks.optimized, trial)
 
 

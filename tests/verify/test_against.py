@@ -189,3 +189,24 @@ def test_a_layer_that_the_other_model_fused_away_is_not_blamed():
     theirs.conv1 = torch.nn.utils.fuse_conv_bn_eval(theirs.conv1, theirs.batchnorm1)
     theirs.batchnorm1 = torch.nn.Identity()
     assert list(verify(ours, weights, against=theirs))[-1].layer == "maxpool1"
+
+
+def with_fresh_weights(steps, change):
+    """The last check of a spec against a black box that has the same fresh weights and this one change."""
+    ours, theirs = (cnnspec.loads(f"model m {{ input(16x16x3) {text} }}") for text in (steps, steps.replace(*change)))
+    other = cnnspec.to_numpy(theirs, weights := cnnspec.init_weights(ours))
+    return list(verify(ours, weights, against=lambda x: other(x.numpy())))[-1]
+
+
+@pytest.mark.parametrize("depth", [2, 8, 12, 30])
+def test_a_fading_signal_does_not_let_a_wrong_model_pass(depth):
+    steps = f"conv(8, 3) relu maxpool(2) repeat {depth} {{ conv(8, 3, padding=1) relu }} global_avgpool fc(10) softmax"
+    assert not with_fresh_weights(steps, ("maxpool", "avgpool")).ok
+    same = with_fresh_weights(steps, ("", ""))
+    assert same.ok if depth < 10 else "hardly depends on the input" in same.detail
+
+
+def test_a_bend_that_small_weights_do_not_reach_is_found():
+    result = with_fresh_weights("conv(8, 3) relu flatten fc(10)", ("relu", "relu6"))
+    assert not result.ok
+    assert "30 times as large" in result.detail

@@ -112,6 +112,7 @@ def test_rounding_that_the_network_magnifies_raises_no_alarm(cli, steps):
 def test_a_check_that_rounding_has_blunted_says_so(cli):
     result = cli("verify", "-", stdin="model m { input(6x6x3) layernorm(affine=false) filter(sobel_x) }")
     assert "float32 cannot compute filter1 to better than this" in result.stdout
+    assert "is verified" not in result.stdout
 
 
 @pytest.mark.parametrize(
