@@ -1,5 +1,6 @@
 """CUDA graphs: all the kernels of a small batch in one launch, since launching them is most of its time."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,29 +41,47 @@ class _Graph(NamedTuple):
 class Graphs:
     """Runs a function of one batch on a GPU. Samples never mix, so the padding's contents do not matter."""
 
-    def __init__(self, function: Callable[[Tensor, bool], list[Tensor]], device: torch.device) -> None:
-        self._function, self._device = function, device
+    def __init__(
+        self, function: Callable[[Tensor, bool], list[Tensor]], needs_finite: bool, device: torch.device
+    ) -> None:
+        self._function, self._needs_finite, self._device = function, needs_finite, device
         self._graphs: dict[int, _Graph] = {}
         self._pool = torch.cuda.graph_pool_handle()  # one graph runs at a time, so they share their memory
         self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-        self._copied_out = torch.cuda.Event()  # type: ignore[no-untyped-call]
+        self._copied_out, self._norm_arrived = torch.cuda.Event(), torch.cuda.Event()  # type: ignore[no-untyped-call]
 
-    def __call__(self, x: Tensor, finite: bool) -> list[Tensor]:
-        images = len(x)
+    def __call__(self, x: Tensor, finite_weights: bool) -> list[Tensor]:
         with _gpu, torch.cuda.device(self._device):
-            if images > LARGEST_BATCH or not finite or torch.cuda.is_current_stream_capturing():
-                with gpu_settings():
-                    return self._function(x, finite)
-            self._copied_out.wait()  # the last call may still be running, on another stream
-            size = padded_size(images)
-            if size not in self._graphs:
-                self._graphs[size] = self._capture(x, size)
-            graph = self._graphs[size]
-            graph.input[:images].copy_(x)
-            graph.replay()
-            outputs = [output[:images].clone() for output in graph.outputs]
-            self._copied_out.record()
-            return outputs
+            if torch.cuda.is_current_stream_capturing():  # in the caller's own graph, nothing can be read or timed
+                with true_float32():
+                    return self._function(x, False)
+            if finite_weights:
+                if not self._needs_finite:
+                    return self._launch(x)
+                # The GPU has the whole network to get on with while this thread waits for the norm.
+                norm = torch.linalg.vector_norm(x).to("cpu", non_blocking=True)
+                self._norm_arrived.record()
+                outputs = self._launch(x)
+                self._norm_arrived.synchronize()
+                if math.isfinite(norm):
+                    return outputs
+            with gpu_settings():
+                return self._function(x, False)
+
+    def _launch(self, x: Tensor) -> list[Tensor]:
+        if (images := len(x)) > LARGEST_BATCH:
+            with gpu_settings():
+                return self._function(x, True)
+        self._copied_out.wait()  # the last call may still be running, on another stream
+        size = padded_size(images)
+        if size not in self._graphs:
+            self._graphs[size] = self._capture(x, size)
+        graph = self._graphs[size]
+        graph.input[:images].copy_(x)
+        graph.replay()
+        outputs = [output[:images].clone() for output in graph.outputs]
+        self._copied_out.record()
+        return outputs
 
     def _capture(self, example: Tensor, size: int) -> _Graph:
         # A tensor made in inference mode could not be written to by a later call outside it.

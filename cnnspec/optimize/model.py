@@ -40,7 +40,7 @@ class Optimized:
         for step in steps:
             if step.head.layer.family in ("layout", "pooling") and step.inputs[0] in self._views:
                 self._views.add(step.output)
-        self._run = Graphs(self._forward, self.device) if self.device.type == "cuda" else self._forward
+        self._graphs = Graphs(self._forward, self._needs_finite, self.device) if self.device.type == "cuda" else None
 
     def __call__(self, x: Tensor) -> Tensor | tuple[Tensor, ...]:
         if torch.compiler.is_compiling():  # it cannot see that a kernel still reads a tensor, and would free it
@@ -92,8 +92,10 @@ class Optimized:
     def _answer(self, x: Tensor) -> list[Tensor]:
         if not x.shape[0]:
             return [x.new_empty(0, *channels_first(shape)) for shape in self.net.output_shapes]
-        finite = self._finite_weights and (not self._needs_finite or _is_finite(x))
-        outputs = self._run(x, finite)
+        if self._graphs:
+            outputs = self._graphs(x, self._finite_weights)
+        else:
+            outputs = self._forward(x, self._finite_weights and (not self._needs_finite or _is_finite(x)))
         return [y.clone() if name in self._views else y for name, y in zip(self._outputs, outputs, strict=True)]
 
     def _forward(self, x: Tensor, finite: bool) -> list[Tensor]:

@@ -37,26 +37,20 @@ class Library:
     fused: Callable[[Tensor, Tensor | None], Tensor] | None
 
 
-def _needs_channels_first(node: Node) -> bool:
-    """With channels last, PyTorch 2.14 on a CPU gives garbage for some strided convolutions one output wide."""
-    return isinstance(node.layer, layers.Conv | layers.Filter) and node.shape[1] == 1 < node.facts.windows[1].stride
-
-
 def symmetric_options(node: Node) -> tuple[list[int], list[int], list[int]] | None:
     """Stride, padding and dilation of a convolution that pads both sides alike, which is all that libraries take."""
     windows = node.facts.windows
     if not isinstance(node.layer, layers.Conv | layers.Filter) or any(w.pad[0] != w.pad[1] for w in windows):
         return None
-    options = [w.stride for w in windows], [w.pad[0] for w in windows], [w.dilation for w in windows]
-    return None if _needs_channels_first(node) else options
+    if node.shape[1] == 1 < windows[1].stride:
+        return None  # with channels last, PyTorch 2.14 gets some of these wrong; the backend's layers go around that
+    return [w.stride for w in windows], [w.pad[0] for w in windows], [w.dilation for w in windows]
 
 
 class TorchStep:
     def __init__(self, step: Step, weights: Weights, target: Target, library: Library | None) -> None:
         def lowered(node: Node, values: Weights = weights) -> Function:
             module = layer_function(node, values).requires_grad_(False).to(target.device, target.dtype)
-            if _needs_channels_first(node):
-                return lambda x: module(x.clone(memory_format=torch.contiguous_format))
             return module.to(memory_format=torch.channels_last).forward
 
         self.inputs: tuple[str, ...] = step.reads

@@ -92,14 +92,13 @@ def test_graphs_pad_batches_and_copy_results_out(monkeypatch):
     calls, captured = [], []
 
     def double(x, finite):
-        assert torch.backends.cudnn.benchmark
-        calls.append((x, 2 * x))
+        calls.append((x, 2 * x, finite, torch.backends.cudnn.benchmark))
         return [calls[-1][1]]
 
     @contextmanager
     def capture(graph, **options):
         yield
-        x, y = calls[-1]
+        x, y, *_ = calls[-1]
         graph.replay = lambda: y.copy_(2 * x)
         captured.append(len(x))
 
@@ -110,10 +109,18 @@ def test_graphs_pad_batches_and_copy_results_out(monkeypatch):
     monkeypatch.setattr(torch.cuda, "graph", capture)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
 
-    graphs, inputs = Graphs(double, torch.device("cpu")), [batch(NET, n, n) for n in range(1, LARGEST_BATCH + 3)]
+    graphs, inputs = Graphs(double, True, torch.device("cpu")), [batch(NET, n, n) for n in range(1, LARGEST_BATCH + 3)]
     with torch.inference_mode():
         graphs(inputs[0], True)
     results = [graphs(x, True) for x in inputs]
     assert all(torch.equal(y, 2 * x) for x, (y,) in zip(inputs, results, strict=True))
     assert captured == [1, 2, 4, *range(8, LARGEST_BATCH + 1, 8)]
+    assert {call[2:] for call in calls} == {(True, True)}
     assert not torch.backends.cudnn.benchmark
+
+    graphs(inputs[0] * torch.nan, True)
+    assert calls[-1][2:] == (False, True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    monkeypatch.setattr(torch.linalg, "vector_norm", None)
+    graphs(inputs[0], True)
+    assert calls[-1][2:] == (False, False)
