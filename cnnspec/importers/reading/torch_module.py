@@ -61,7 +61,9 @@ class TorchSource:
         with users_code(self._doing), torch.no_grad():
             if "" not in entries and len(entries) == len(given):
                 return [y.numpy(force=True) for y in self._module(batch, entries)]
-            runs = [fx.Interpreter(self._traced).run(sample, initial_env=dict(given)) for sample in batch.split(1)]
+            runs = [
+                fx.Interpreter(self._traced).run(sample, initial_env=dict(given)) for sample in torch.split(batch, 1)
+            ]
             return [torch.stack(results).numpy(force=True) for results in zip(*runs, strict=True)]
 
     def _read(self, node: fx.Node) -> None:
