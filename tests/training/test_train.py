@@ -1,6 +1,7 @@
 """`cnnspec train`, from data to weights."""
 
 import json
+import os
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -42,6 +43,14 @@ def test_on_part_of_fashion_mnist_convolution_beats_the_mlp(cli):
         train(cli, "--epochs", 2, spec=spec, data="d")
         accuracies[name] = score(cli, spec=spec, data="d")["accuracy"]
     assert accuracies["mnist"] > 0.83 > accuracies["mlp"] > 0.75
+
+
+@pytest.mark.skipif(not os.environ.get("CNNSPEC_LONG") or not FASHION.is_dir(), reason="set CNNSPEC_LONG=1")
+def test_the_defaults_reach_92_percent_on_fashion_mnist(cli):
+    spec = cli("zoo", "mnist").stdout
+    train(cli, spec=spec, data=FASHION)
+    on_torch, on_numpy = (score(cli, "--backend", name, spec=spec, data=FASHION) for name in ("torch", "numpy"))
+    assert on_torch["accuracy"] == on_numpy["accuracy"] >= 0.92
 
 
 def test_the_seed_decides_the_weights_and_the_test_split_plays_no_part(cli):
