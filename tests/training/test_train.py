@@ -49,7 +49,7 @@ def test_on_part_of_fashion_mnist_convolution_beats_the_mlp(cli):
 def test_the_defaults_reach_92_percent_on_fashion_mnist(cli):
     spec = cli("zoo", "mnist").stdout
     train(cli, spec=spec, data=FASHION)
-    on_torch, on_numpy = (score(cli, "--backend", name, spec=spec, data=FASHION) for name in ("torch", "numpy"))
+    on_torch, on_numpy = (score(cli, spec=spec, data=FASHION, backend=name) for name in ("torch", "numpy"))
     assert on_torch["accuracy"] == on_numpy["accuracy"] >= 0.92
 
 
