@@ -70,6 +70,14 @@ def test_nan_is_not_lost_in_a_fused_relu():
     assert cnnspec.optimize(net, weights, device="cuda")(x)[0, :, 0, 0].isnan().all()
 
 
+@pytest.mark.gpu
+def test_a_nan_batch_leaves_no_trace_in_later_ones():
+    fast = cnnspec.optimize(NET, WEIGHTS, device="cuda")
+    fast(batch(NET, 8) * torch.nan)
+    for images in (5, 8):
+        assert_agrees(fast, NET, WEIGHTS, batch(NET, images))
+
+
 @pytest.mark.parametrize("fault", [None, "raises", "wrong"])
 def test_cudnn_is_used_only_where_its_fused_calls_work(fault):
     def add_relu(x, weight, residual, alpha, bias, stride, padding, dilation, groups):
