@@ -97,5 +97,6 @@ def _convolution(
             result = operator.binary(x, residual, packed, bias, *options, "add", 1.0, unary, [], None)
         return result
 
-    fuses = activation and (not step.add or activation[0] in ("none", "relu"))
+    # With one filter, PyTorch 2.6 cannot tell the residual's layout.
+    fuses = activation and (not step.add or (activation[0] in ("none", "relu") and len(weight) > 1))
     return Library("oneDNN", head, fused if fuses else None)

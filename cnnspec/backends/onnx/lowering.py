@@ -201,8 +201,9 @@ class Lowering:
     def _avgpool(self, x: str, layer: layers.AvgPool) -> None:
         windows = self.node.facts.windows
         counts = layer.count_padding and any(any(window.pad) for window in windows)
-        if counts and any(map(Window.overhang, windows, self.node.input_shapes[0])):
-            # The padding counts and the overhang does not, so the padding must be real zeros.
+        is_uneven = any(before != after for before, after in (window.pad for window in windows))
+        if counts and (is_uneven or any(map(Window.overhang, windows, self.node.input_shapes[0]))):
+            # Real zeros, since the overhang must not count, and ONNX Runtime 1.23 miscounts uneven padding.
             x = self._pad(x, tuple(window.pad for window in windows), "constant")
             self._op("AveragePool", x, count_include_pad=0, **_sliding(self._with_overhang(windows, padded=True)))
         else:
