@@ -122,7 +122,8 @@ class Trial:
 
 
 def _scale(want: Array) -> float:
-    return root_mean_square(want) or 1.0
+    """Float32 runs out of digits a little below 1e-30, and then of values."""
+    return max(root_mean_square(want) or 1.0, 1e-30)
 
 
 def worst(*results: Result) -> Result:

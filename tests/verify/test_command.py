@@ -109,6 +109,11 @@ def test_rounding_that_the_network_magnifies_raises_no_alarm(cli, steps):
     assert cli("verify", "-", stdin=f"model m {{ input(6x6x3) {steps} }}").exit_code == 0
 
 
+def test_values_too_small_for_float32_raise_no_alarm(cli):
+    result = cli("verify", "-", stdin="model m { input(4) repeat 5 { normalize(0, 1e10) } }")
+    assert (result.exit_code, "says little" in result.stdout) == (0, True)
+
+
 def test_a_check_that_rounding_has_blunted_says_so(cli):
     result = cli("verify", "-", stdin="model m { input(6x6x3) layernorm(affine=false) filter(sobel_x) }")
     assert "float32 cannot compute filter1 to better than this" in result.stdout
