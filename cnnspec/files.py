@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 
 from cnnspec.diagnostics import CallError
@@ -11,7 +10,8 @@ from cnnspec.diagnostics import CallError
 
 def shipped(folder: str) -> Path:
     """`grammar` or `specs`, which lie beside the package in a checkout and inside it in a wheel."""
-    return Path(import_module(f"cnnspec.{folder}").__path__[0])
+    inside = Path(__file__).with_name(folder)
+    return inside if inside.is_dir() else inside.parent.with_name(folder)
 
 
 @contextmanager

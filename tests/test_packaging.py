@@ -91,3 +91,12 @@ def test_output_is_utf8_in_any_locale(run, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
     (tmp_path / "net.cnn").write_text("model 网 { input(4) fc(2) }", encoding="utf-8")
     assert "class 网(nn.Module):" in run("compile net.cnn").stdout
+
+
+def test_python_started_in_a_clone_finds_the_grammar_and_the_zoo():
+    """There the clone hides a plain install, so no editable install maps the two folders."""
+    script = (
+        "import sys; sys.meta_path[:] = [finder for finder in sys.meta_path if 'Editable' not in str(finder)]\n"
+        "import cnnspec; assert cnnspec.load('zoo:lenet5').params == 62_006"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
