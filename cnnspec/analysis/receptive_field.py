@@ -11,6 +11,7 @@ from cnnspec.ir.window import Reach
 
 _LONGEST_PERIOD = 512
 _LONGEST_STEP = 10**30
+_SAME_PLACE = Reach(1, 0, 0)
 
 Interval: TypeAlias = tuple[int, int]
 """A first and a last position, both included."""
@@ -46,14 +47,20 @@ def field_after(facts: Facts, fields: Sequence[Field], shapes: Sequence[Shape]) 
     rows, cols = fields[0]
     if len(fields) > 1:
         heights, widths = zip(*map(plane, shapes), strict=True)
-        return _union([field[0] for field in fields], heights), _union([field[1] for field in fields], widths)
+        all_rows, all_cols = zip(*fields, strict=True)
+        down = _union(all_rows, heights)
+        return down, down if (all_rows, heights) == (all_cols, widths) else _union(all_cols, widths)
     if not facts.reach:
         return fields[0]
     height, width = plane(facts.shape)
-    return _through(rows, facts.reach[0], height), _through(cols, facts.reach[1], width)
+    down = _through(rows, facts.reach[0], height)
+    is_square = (rows, facts.reach[0], height) == (cols, facts.reach[1], width)
+    return down, down if is_square else _through(cols, facts.reach[1], width)
 
 
 def _through(axis: Axis, reach: Reach, positions: int) -> Axis:
+    if reach == _SAME_PLACE:
+        return axis
     inputs_per_cycle = reach.per * len(axis.intervals)
     period = inputs_per_cycle // gcd(reach.step, inputs_per_cycle)
     step = axis.step * (reach.step * period // inputs_per_cycle)

@@ -99,6 +99,8 @@ def _in_one_call(first: tree.Argument, second: tree.Argument) -> bool:
 
 def build_layer(kind: type[SomeLayer], arguments: Sequence[Given], call: Span, context: Context) -> SomeLayer:
     """Reports each wrong argument, then raises `Tainted`."""
+    if not arguments and kind in context.run.layers:  # most steps are a bare word
+        return context.run.layers[kind]  # type: ignore[return-value]
     names = match_arguments(layer_signature(kind), [given.written for given in arguments], call, context.report)
     if names is None:
         raise Tainted
@@ -115,7 +117,7 @@ def build_layer(kind: type[SomeLayer], arguments: Sequence[Given], call: Span, c
         options["kernels"] = tuple(_plain(given.value) for name, given in pairs if name == "kernels")
     elif kind is Filter:
         options.pop("kernels", None)
-    key = (kind, repr(options))  # as text, because True == 1
+    key = (kind, repr(options)) if arguments else kind  # as text, because True == 1
     if key not in context.run.layers:
         try:
             context.run.layers[key] = kind.model_validate(options)

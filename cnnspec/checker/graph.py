@@ -1,6 +1,7 @@
 """The nodes of the network as they are made, with the shape of each."""
 
 from math import prod
+from operator import attrgetter
 from typing import NamedTuple
 
 from cnnspec.analysis.receptive_field import ONE_PIXEL, field_after
@@ -13,6 +14,7 @@ from cnnspec.ir.layers import AdaptiveAvgPool, AnyLayer, Crop, Facts, Fc, Global
 from cnnspec.syntax.limits import LARGEST, number_too_large
 
 _FORGET_INPUT_SIZE = {AdaptiveAvgPool, Crop, Fc, GlobalAvgPool, GlobalMaxPool, Reshape}
+_FLOW = attrgetter("name", "shape", "field", "believed", "follows_input")
 
 
 class Origin(NamedTuple):
@@ -40,10 +42,10 @@ class Graph:
         """Raises `Mistake` if the layer does not fit its inputs, and `Tainted` if an earlier one hides the answer."""
         if len(self.nodes) + self.gaps >= MOST_LAYERS:
             raise too_much(f"the model has over {MOST_LAYERS:,} layers", "check the loops' counts", origin.span)
-        shapes = tuple([output.shape for output in inputs if output.shape])
-        if len(shapes) < len(inputs):
+        names, shapes, fields, believed_shapes, follows_input = zip(*map(_FLOW, inputs), strict=True)
+        if None in shapes:
             raise Tainted
-        believed = self._believed(layer, inputs) if any(output.believed for output in inputs) else None
+        believed = self._believed(layer, inputs) if any(believed_shapes) else None
         try:
             facts, params, buffers = self._resolve(layer, shapes)
         except Mistake:
@@ -51,15 +53,14 @@ class Graph:
                 raise
             self.gaps += 1
             return Output(name, believed)
-        fields = [output.field for output in inputs if output.field]
-        rows, cols = field = field_after(facts, fields, shapes) if len(fields) == len(inputs) else ONE_PIXEL
+        field = None if None in fields else field_after(facts, fields, shapes)
+        rows, cols = field or ONE_PIXEL
         self._allowance.operations -= 2 * len(inputs) * (len(rows.intervals) + len(cols.intervals))
-        follows_input = any(output.follows_input for output in inputs)
         self.fixed_size |= facts.pins_size
-        node = Node.model_construct(
+        node = Node.trusted(
             name=name,
             layer=layer,
-            inputs=tuple([output.name for output in inputs]),
+            inputs=names,
             input_shapes=shapes,
             scope=scope,
             shape=facts.shape,
@@ -73,8 +74,8 @@ class Graph:
         return Output(
             name,
             facts.shape,
-            field if len(fields) == len(inputs) else None,
-            follows_input and type(layer) not in _FORGET_INPUT_SIZE,
+            field,
+            any(follows_input) and type(layer) not in _FORGET_INPUT_SIZE,
             before=inputs[0],
             believed=None if believed == facts.shape else believed,
         )

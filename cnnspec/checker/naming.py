@@ -69,6 +69,8 @@ class Namespace:
     def _clash(self, name: str, span: Span) -> Mistake | None:
         if name in self._claimed:
             message, earlier = f"two steps are named `{join(self.path, name)}`", self._claimed[name]
+        elif name not in self._holders and "." not in name:
+            return None
         elif holder := name if name in self._holders else next((p for p in prefixes(name) if p in self._claimed), ""):
             message = f"`{join(self.path, holder)}` both names a step and starts another step's name"
             earlier = self._holders.get(holder) or self._claimed[holder]

@@ -202,7 +202,7 @@ class Steps:
         Steps(context, names).scope(body)
         end = context.current or start
         if len(run.graph.nodes) > first:
-            run.scopes[slot] = Scope.model_construct(
+            run.scopes[slot] = Scope.trusted(
                 path=path,
                 parent=self.names.path,
                 block=use.block if use else None,

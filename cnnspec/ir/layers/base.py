@@ -20,6 +20,14 @@ class Frozen(BaseModel):
     # Deferring the build means a check pays only for the layers that its spec uses.
     model_config = ConfigDict(frozen=True, strict=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
+    @classmethod
+    def trusted(cls, **fields: object) -> Self:
+        """From all its fields, already checked. `model_construct` would add a tenth to the time of a check."""
+        made = cls.__new__(cls)
+        state = {"__dict__": fields, "__pydantic_fields_set__": set(fields)}
+        made.__setstate__(state | {"__pydantic_extra__": None, "__pydantic_private__": None})
+        return made
+
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Drops the cached properties, which pydantic would carry over although the fields have changed."""
         copy = super().model_copy(update=update, deep=deep)
