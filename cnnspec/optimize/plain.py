@@ -51,7 +51,8 @@ class TorchStep:
     def __init__(self, step: Step, weights: Weights, target: Target, library: Library | None) -> None:
         def lowered(node: Node, values: Weights = weights) -> Function:
             module = layer_function(node, values).requires_grad_(False).to(target.device, target.dtype)
-            return module.to(memory_format=torch.channels_last).forward
+            forward = module.to(memory_format=torch.channels_last).forward
+            return _channels_first(forward) if isinstance(node.layer, layers.GroupNorm) else forward
 
         self.inputs: tuple[str, ...] = step.reads
         self.outputs: tuple[str, ...] = (step.output,)
@@ -91,6 +92,16 @@ class TorchStep:
 
     def choices(self, images: int, finite: bool) -> list[Choice]:
         return [Choice(self._step, (f"{self._name}, fused" if self._fused and finite else self._name,))]
+
+
+def _channels_first(function: Function) -> Function:
+    """With channels last, PyTorch's group norm subtracts squares, and loses digits where the mean is far from 0."""
+
+    def run(x: Tensor) -> Tensor:
+        y = function(x.flatten(1).contiguous().view(x.shape))  # `contiguous` alone keeps the strides of a 1x1 image
+        return y.contiguous(memory_format=torch.channels_last) if y.dim() == 4 else y
+
+    return run
 
 
 def _with_bias(step: Step, weights: Weights) -> tuple[Node, Weights]:

@@ -43,8 +43,10 @@ class ChannelsLastFlatten(nn.Module):
 
 
 def best_layout(net: Network) -> torch.memory_format:
-    """Channels last, unless the backward pass of a deconv would meet the fault that `OneChannelConv2d` avoids."""
-    at_risk = any(isinstance(node.layer, Deconv) and node.layer.filters == 1 for node in net.layers)
+    """Channels last, unless a group norm would lose digits, or a deconv meet the fault `OneChannelConv2d` avoids."""
+    at_risk = any(
+        node.kind == "groupnorm" or (isinstance(node.layer, Deconv) and node.layer.filters == 1) for node in net.layers
+    )
     return torch.contiguous_format if at_risk else torch.channels_last
 
 

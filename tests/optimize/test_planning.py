@@ -6,7 +6,7 @@ import torch
 import cnnspec
 from cnnspec.optimize.fusion import fuse
 from cnnspec.optimize.native.memory import place
-from cnnspec.verify import lively_weights
+from cnnspec.verify import lively_weights, relative_error
 from tests.optimize.support import FAMILIES, assert_agrees, batch, build, kernels_of, running_on
 
 
@@ -87,3 +87,13 @@ def test_zoo_models_as_planned_for_this_machine(name, size):
     net = cnnspec.load(f"zoo:{name}", input=size)
     weights = lively_weights(net)
     assert_agrees(cnnspec.optimize(net, weights), net, weights, batch(net, 1), limit=1e-4)
+
+
+@pytest.mark.parametrize("family", ["avx512", "oneDNN", "PyTorch"])
+@pytest.mark.parametrize("before", ["relu", "relu global_maxpool"])
+def test_group_norm_keeps_its_digits_far_from_zero(family, before):
+    net, weights = build((16, 16, 32), f"{before} groupnorm(2)")
+    x = torch.randn(2, 32, 16, 16, generator=torch.Generator().manual_seed(0)) + 100
+    with running_on(family):
+        result = cnnspec.optimize(net, weights)(x)
+    assert relative_error(result.numpy(), cnnspec.to_numpy(net, weights)(x.double().numpy())) < 1e-4
