@@ -110,10 +110,12 @@ def _compare(net: Network, weights: Weights, x: Array, theirs: list[Array], unde
 
     ours, worst = run(x), 0.0
     for position, (got, want) in enumerate(zip(ours, theirs, strict=True)):
-        error, detail = compare(got, want.reshape(got.shape) if want.squeeze().shape == got.squeeze().shape else want)
+        want = want.reshape(got.shape) if want.squeeze().shape == got.squeeze().shape else want
+        error, detail = compare(got, want)
         if error > TOLERANCE:  # Some networks magnify float32's own rounding beyond the tolerance.
-            rounding = compare(got, run(x.astype(np.float64))[position]).error
-            if not error <= _TIMES_ROUNDING * rounding < 0.1:
+            exact = run(x.astype(np.float64))[position]
+            error, rounding = min(error, compare(exact, want).error), compare(got, exact).error
+            if error > TOLERANCE and not error <= _TIMES_ROUNDING * rounding < 0.1:
                 raise CallError(
                     f"cannot import {net.name}: with {under}, the spec's output {position + 1} differs from the "
                     f"source's by {error:.1e} on a batch of two ({detail}). "
