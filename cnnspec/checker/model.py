@@ -19,6 +19,7 @@ from cnnspec.diagnostics import Mistake
 from cnnspec.ir import Network
 from cnnspec.syntax import tree
 
+LEAVE_LAYERS_SOUND = {"over-budget", "assertion-failed"}
 _FRAMES = 100_000  # enough for 100 levels of blocks, each with 100 levels of braces
 
 
@@ -74,7 +75,7 @@ def _run(model: tree.Definition, module: Module, run: Run, overrides: Overrides)
 def network_of(name: str, run: Run) -> Network | None:
     """None unless every layer was made, and nothing is wrong but budgets and assertions."""
     codes = {diagnostic.code for diagnostic in run.findings.diagnostics}
-    if run.input is None or run.graph.gaps or not run.outputs or codes - {"over-budget", "assertion-failed"}:
+    if run.input is None or run.graph.gaps or not run.outputs or codes - LEAVE_LAYERS_SOUND:
         return None
     nodes, outputs = tuple(run.graph.nodes), tuple(output.name for output in run.outputs)
     return Network.model_construct(

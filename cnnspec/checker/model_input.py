@@ -25,8 +25,8 @@ def declare_input(call: tree.Call, context: Context) -> Output:
 
 def _read(call: tree.Call, context: Context) -> Input:
     arguments = evaluate_arguments(call, context)
-    axes = [given for given in arguments if given.written.name and given.written.name.text.lower() in _AXES]
-    others = [given for given in arguments if not any(given is axis for axis in axes[:4])]
+    axes = [given for given in arguments if _is_axis(given)]
+    others = [given for given in arguments if not _is_axis(given)]
     if axes:
         others.insert(0, _join_axes(axes, call))
     sizes = [given.value for given in others if given.written.name is None and type(given.value) is int]
@@ -35,7 +35,7 @@ def _read(call: tree.Call, context: Context) -> Input:
     declared = build_layer(Input, others, call.span, context)
     if not axes and looks_channels_first(declared.shape):
         mistake = channels_first_mistake(declared.shape)
-        mistake.span = next(given.span for given in others if as_shape_of(given) == declared.shape)
+        mistake.span = next(given.span for given in others if _shape_of(given) == declared.shape)
         mistake.fix = Fix(mistake.span, show(channels_last(declared.shape)))
         raise mistake
     if (shape := context.run.input_override) is None:
@@ -49,7 +49,11 @@ def _read(call: tree.Call, context: Context) -> Input:
     return declared.model_copy(update={"shape": shape})
 
 
-def as_shape_of(given: Given) -> Shape | None:
+def _is_axis(given: Given) -> bool:
+    return given.written.name is not None and given.written.name.text.lower() in _AXES
+
+
+def _shape_of(given: Given) -> Shape | None:
     return None if isinstance(given.value, Unknown) else as_shape(given.value)
 
 

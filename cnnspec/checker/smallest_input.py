@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cnnspec.checker.context import Run
 from cnnspec.checker.limits import Allowance
-from cnnspec.checker.model import run_model, within_limits
+from cnnspec.checker.model import LEAVE_LAYERS_SOUND, run_model, within_limits
 from cnnspec.checker.modules import Loader
 from cnnspec.checker.overrides import Overrides
 from cnnspec.checker.sources import Reader
@@ -14,7 +14,6 @@ from cnnspec.syntax import tree
 
 _OPERATIONS = 1_000_000  # for all trials together: it is only a hint
 _LARGEST = 1 << 14
-_NOT_ABOUT_SIZE = {"over-budget", "assertion-failed"}
 
 
 def smallest_input(file: tree.File, failed: Run, overrides: Overrides, read: Reader) -> Shape | None:
@@ -43,6 +42,6 @@ def smallest_input(file: tree.File, failed: Run, overrides: Overrides, read: Rea
         errors = trial(size).findings.diagnostics
         if allowance.operations < 0:
             break
-        if all(found.code in _NOT_ABOUT_SIZE or (found.code, found.span.start) in known for found in errors):
+        if all(found.code in LEAVE_LAYERS_SOUND or (found.code, found.span.start) in known for found in errors):
             return shape(size)
     return None
